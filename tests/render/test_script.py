@@ -111,6 +111,12 @@ def test_what_cvxpy_lacks_becomes_a_cone_program(terms):
         assert names[name].value == pytest.approx(result[name], abs=2e-3)
 
 
+@pytest.mark.parametrize("outer", ["log(3 - {})", "log1p(3 - {})", "(3 - {})^0.123", "sum(log([3, 4] - {}))"])
+@pytest.mark.parametrize("inner", ["x'x", "variance(x)", "tr_inv(diag(x))", "quad_over_lin(x, x[1])"])
+def test_scalars_that_cvxpy_turns_into_vectors(outer, inner):
+    check(f"var x[2] >= 0.5, <= 2; maximize x[1] + {outer.format(inner)}")
+
+
 def test_labels_match_by_label():
     model = """
     set S = {"a", "b", "c"}

@@ -69,6 +69,8 @@ def of_variables(whole: Translating, name: str, arguments: Sequence[Term], span:
         return _quadratic(whole, first, arguments[1], span)
     if name in ("max", "min") and len(texts) > 1:
         return Code(f"cp.{name}imum({', '.join(texts)})")
+    if name in ("log", "log1p"):
+        texts[0] = _in_own_shape(first)
     if name == "conv":  # cvxpy takes the data first
         texts = texts if first.value.is_constant else texts[::-1]
     if (name, len(texts)) not in _CVXPY:
@@ -117,6 +119,11 @@ def _signed(whole: Translating, term: Term, span: Span) -> str:
     if curvature == Curvature.CONCAVE and interval.is_nonpositive:
         return f"cp.neg({term.text})"
     raise refusal(span)
+
+
+def _in_own_shape(term: Term) -> str:
+    """Inside cvxpy a scalar such as sum_squares(x) becomes a vector of one entry, which some cones then refuse."""
+    return term.text if term.value.axes or term.value.expression.is_affine else f"cp.sum({term.text})"
 
 
 def _only(term: Term, span: Span) -> float:
@@ -191,6 +198,6 @@ def power(whole: Translating, base: Term, exponent: Term, span: Span) -> Code:
     is_positive = whole.curvatures.ranges(base.value.expression).is_nonnegative
     if not p or (not is_positive and (p.is_integer() or (p > 1 and not is_affine))):
         raise refusal(span)
-    if is_rounded and not is_affine:  # cvxpy's exact form fails on some atoms, such as a sum of squares
-        raise refusal(span)
-    return Code(f"cp.power({base.text}, {exponent.text}{', approx=False' * is_rounded})")
+    if is_rounded:
+        return Code(f"cp.power({_in_own_shape(base)}, {exponent.text}, approx=False)")
+    return Code(f"cp.power({base.text}, {exponent.text})")
