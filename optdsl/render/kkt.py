@@ -22,7 +22,18 @@ from optdsl.model.expression import Constant
 from optdsl.model.labels import Labels
 from optdsl.model.problem import Problem
 from optdsl.model.value import Value
-from optdsl.render.text import MOST_ROWS, constraint_rows, footer, headline, number, report, table, value_lines
+from optdsl.render.text import (
+    MOST_ROWS,
+    Rows,
+    blocks,
+    constraint_rows,
+    footer,
+    headline,
+    number,
+    report,
+    section_lines,
+    semidefinite_multipliers,
+)
 from optdsl.results.result import Result
 from optdsl.results.values import cells_of, json_number, named_json
 from optdsl.syntax import tree
@@ -64,7 +75,7 @@ def conditions(program: tree.Program, result: Result, settings: Settings | None 
     statement, gradient = _statement(program, result)
     found = Slater("fails") if result.status == "infeasible" else slater(result.lowered, settings or Settings())
     inside = _variables(problem, found.point) if found.point else {}
-    text = _blocks(
+    text = blocks(
         ("Lagrangian", ["  L = " + statement.lagrangian.replace("\n", "\n  ")]),
         ("stationarity", _indented(statement.stationarity)),
         ("primal feasibility", _indented(statement.primal)),
@@ -72,7 +83,7 @@ def conditions(program: tree.Program, result: Result, settings: Settings | None 
         ("complementary slackness", _indented(statement.complementarity)),
     )
     values = _at_solution(result, gradient) if result.status == "optimal" else report(result)
-    ending = "\n".join([f"Slater's condition {_SLATER[found.verdict]}", *_lines(inside, problem)])
+    ending = "\n".join([f"Slater's condition {_SLATER[found.verdict]}", *section_lines(inside, problem)])
     fields = {
         "conditions": statement._asdict() | {"lagrangian": " ".join(statement.lagrangian.split())},
         "slater": {
@@ -111,12 +122,12 @@ def _statement(program: tree.Program, result: Result) -> tuple[Statement, list[s
 
 
 def _at_solution(result: Result, gradient: list[str]) -> str:
-    problem, rows = result.problem, [row[:3] for row in constraint_rows(result)]
-    matrices = {own.name: result.multiplier_values[own.name] for own in problem.constraints if own.is_semidefinite}
-    body = _blocks(
-        ("variables", _lines(result.variable_values, problem)),
-        ("constraints", table(rows) if len(rows) > 1 else []),
-        ("semidefinite multipliers", _lines(matrices, problem)),
+    problem, rows = result.problem, constraint_rows(result)
+    without_prices = Rows(rows.header[:3], [row[:3] for row in rows.body])
+    body = blocks(
+        ("variables", section_lines(result.variable_values, problem)),
+        ("constraints", section_lines(without_prices, problem)),
+        ("semidefinite multipliers", section_lines(semidefinite_multipliers(result), problem)),
         ("gradient of L", _indented(gradient)),
     )
     return "\n\n".join([headline(result), body, "\n".join(footer(result)[:-1])])
@@ -140,7 +151,7 @@ def cases(program: tree.Program, result: Result, seconds: float = EXACT_SECONDS)
 
     found = all_cases(model, _numeric(model, result), seconds)
     words = {True: "optimal", False: "fails", None: "not settled"}
-    text = _blocks(
+    text = blocks(
         *((f"active: {', '.join(own.active) or 'none'}; {words[own.holds]}", _indented(own.findings)) for own in found)
     )
     point = next((own.point for own in found if own.point), None)
@@ -193,7 +204,7 @@ def _exact(result: Result, point: ExactPoint) -> Report:
 
     shown, objective = parts("^"), str(point.objective)
     decimal = "" if point.objective.is_Integer else f" = {number(complex(point.objective).real)}"
-    text = _blocks(*((title, _lines(shown[title], problem)) for title in ("variables", "multipliers")))
+    text = blocks(*((title, section_lines(shown[title], problem)) for title in ("variables", "multipliers")))
     proof = "Proved by substitution: all KKT conditions hold exactly, and the model is convex."
     fields = {"status": "optimal", "exact": True, "objective": objective}
     return Report(
@@ -239,11 +250,14 @@ def _evidence(result: Result, found: Finding) -> tuple[str, dict[str, Any]]:
             f"any part of this step stays feasible and is better; the whole step gives {number(reached)}"
         )
         better = {"objective": reached, "variables": named_json(_variables(problem, found.better), problem)}
-        return "\n".join([text, *_lines(step, problem)]), {"direction": named_json(step, problem), "better": better}
+        return "\n".join([text, *section_lines(step, problem)]), {
+            "direction": named_json(step, problem),
+            "better": better,
+        }
     if found.multipliers is None:
         return f"optimal: objective = {objective}\n\nNo multipliers were found that certify it.", {}
     multipliers = {own.name: _value(found.multipliers[own.name], own.axes) for own in problem.constraints}
-    proof = _blocks(("the KKT conditions hold there with these multipliers", _lines(multipliers, problem)))
+    proof = blocks(("the KKT conditions hold there with these multipliers", section_lines(multipliers, problem)))
     text = f"optimal: objective = {objective}\n\n{proof or '0 is a gradient or subgradient of the objective there.'}"
     is_regular = slater(result.lowered, Settings()).verdict != "fails"
     notes = (
@@ -273,13 +287,5 @@ def _variables(problem: Problem, point: Point) -> dict[str, Value]:
     return {own.name: _value(point(own.value.expression), own.value.axes) for own in problem.unknowns}
 
 
-def _lines(values: Mapping[str, Value], problem: Problem) -> list[str]:
-    return [line for name, value in values.items() for line in value_lines(name, value, problem)]
-
-
 def _indented(lines: Sequence[str]) -> list[str]:
     return [f"  {line}" for line in lines]
-
-
-def _blocks(*blocks: tuple[str, list[str]]) -> str:
-    return "\n\n".join("\n".join([title, *lines]) for title, lines in blocks if lines)

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from html import escape
 
 import numpy as np
 
 from optdsl.model.index_set import IndexSet, spell
-from optdsl.model.problem import labels_at
 from optdsl.model.value import Value
-from optdsl.render.text import change_rows, conflict_rows, constraint_rows, footer, headline, number
+from optdsl.render.text import Rows, Values, footer, headline, label_at, number, sections
 from optdsl.results.result import Result
 from optdsl.results.values import cells_of
 
@@ -32,30 +31,12 @@ def result_html(result: Result, most_rows: int) -> str:
     """The classes keep a notebook from typesetting a label that holds `$`."""
     verdict = f'<p class="verdict {result.status}">{escape(headline(result))}</p>'
     checks = f'<p class="remark">{"<br>".join(map(escape, footer(result)))}</p>'
-    sections = [
-        f'<h3>{title}</h3><div class="values">{body}</div>' for title, body in _sections(result, most_rows) if body
-    ]
-    return f'<div class="optdsl tex2jax_ignore mathjax_ignore">{verdict}{checks}{"".join(sections)}</div>'
-
-
-def _sections(result: Result, most_rows: int) -> Iterator[tuple[str, str]]:
-    def listed(values: Mapping[str, Value | IndexSet]) -> str:
-        return _values(values, most_rows)
-
-    if result.point:
-        title = "Variables" if result.status == "optimal" else "Variables at that point, which is not a solution"
-        yield title, listed(result.variable_values)
-        header, *rows = constraint_rows(result)
-        yield "Constraints", _table(header, rows)
-        matrices = [own.name for own in result.problem.constraints if own.is_semidefinite and result.has_multipliers]
-        yield "Semidefinite multipliers", listed({name: result.multiplier_values[name] for name in matrices})
-        yield "Shown", listed(result.shown_values)
-    yield "These cannot hold together", _table([], conflict_rows(result), words=3)
-    yield (
-        "The smallest change of right-hand sides that makes the model feasible",
-        _table([], change_rows(result.repair)),
-    )
-    yield "The variables run away in this direction", _table([], change_rows(result.direction))
+    bodies = {
+        title.capitalize(): _table(*section) if isinstance(section, Rows) else _values(section, most_rows)
+        for title, section in sections(result)
+    }
+    listed = "".join(f'<h3>{title}</h3><div class="values">{body}</div>' for title, body in bodies.items() if body)
+    return f'<div class="optdsl tex2jax_ignore mathjax_ignore">{verdict}{checks}{listed}</div>'
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]], words: int = 1) -> str:
@@ -74,7 +55,7 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[str]], words: int = 1)
     return f"<table>{head}<tbody>{''.join(line(row, 'td') for row in rows)}</tbody></table>" if rows else ""
 
 
-def _values(values: Mapping[str, Value | IndexSet], most_rows: int) -> str:
+def _values(values: Values, most_rows: int) -> str:
     """Scalars and sets share one table, and each array has its own."""
     single, arrays = [], []
     for name, thing in values.items():
@@ -92,14 +73,10 @@ def _array(name: str, value: Value, most_rows: int) -> str:
     cells = np.asarray(cells_of(value))
     is_grid = value.rank == 2 and cells.shape[1] <= _MOST_COLUMNS
     down, cells = (value.axes[:1], cells) if is_grid else (value.axes, cells.reshape(-1, 1))
-    titles = [_label(value.axes[1:], place) for place in range(cells.shape[1])] if is_grid else ["value"]
+    titles = [label_at(value.axes[1:], place) for place in range(cells.shape[1])] if is_grid else ["value"]
     # Of a long array, the rows that are not all zero come first.
     wanted = np.flatnonzero((cells != 0).any(axis=1)) if len(cells) > most_rows else np.arange(len(cells))
-    rows = [[_label(down, row), *map(number, cells[row].tolist())] for row in wanted[:most_rows].tolist()]
+    rows = [[label_at(down, row), *map(number, cells[row].tolist())] for row in wanted[:most_rows].tolist()]
     if len(rows) < len(cells):
         rows.append([f"... {len(cells) - len(rows):,} more, {len(wanted) - len(rows):,} of them nonzero"])
     return _table([name, *titles], rows)
-
-
-def _label(axes: tuple[IndexSet, ...], position: int) -> str:
-    return ", ".join(map(str, labels_at(axes, position)))

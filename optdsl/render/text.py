@@ -1,12 +1,14 @@
-"""A result as a report for the terminal."""
+"""A result as a report: its sections, and their text for the terminal."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice, starmap
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from optdsl.diagnostics import Span
 from optdsl.model.index_set import IndexSet, Range, spell
 from optdsl.model.problem import Problem, labels_at
 from optdsl.model.value import Value
@@ -22,6 +24,23 @@ _MEANINGS = {
     "inaccurate": "no answer passed the check",
     "limit": "time ran out before an answer passed the check",
 }
+
+
+Values = Mapping[str, Value | IndexSet]
+
+
+class Rows(NamedTuple):
+    header: list[str]
+    body: list[list[str]]
+    left: int = 1  # the number of columns that hold words
+
+
+def printable(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def label_at(axes: tuple[IndexSet, ...], position: int) -> str:
+    return ", ".join(map(str, labels_at(axes, position)))
 
 
 def number(cell: Any) -> str:
@@ -90,11 +109,13 @@ def _grid(name: str, value: Value, cells: np.ndarray) -> list[str]:
     return table(rows + ([[f"  ... of {height:,} x {width:,}"]] if height > MOST_ROWS or width > _MOST_COLUMNS else []))
 
 
-def constraint_rows(result: Result) -> list[list[str]]:
-    """A header and a row for each entry of each constraint; of a long one, the entries that bind."""
+def constraint_rows(result: Result) -> Rows:
+    """A row for each entry of each constraint; of a long one, the entries that bind."""
     problem, priced = result.problem, result.has_multipliers
-    rows = [["", "slack", "multiplier", "shadow price"][: 4 if priced else 2]]
+    rows: list[list[str]] = []
     for constraint in problem.constraints:
+        if ".binary." in constraint.name:
+            continue
         name, slack = constraint.name, result.slack_values[constraint.name]
         columns = [np.asarray(cells_of(slack)).ravel()]
         # What is left of 0 by rounding is shown as 0.
@@ -105,8 +126,6 @@ def constraint_rows(result: Result) -> list[list[str]]:
             columns += [
                 np.asarray(cells_of(values[name])).ravel() for values in (result.multiplier_values, result.price_values)
             ]
-        if ".binary." in name:
-            continue
         listed, remark = _chosen(columns[1] if len(columns) > 1 else columns[0] == 0)
         rows += [
             [problem.member_name(name, labels_at(slack.axes, at)), *(number(float(column[at])) for column in columns)]
@@ -114,21 +133,53 @@ def constraint_rows(result: Result) -> list[list[str]]:
         ]
         if remark:
             rows.append([f"{remark} {'with a nonzero multiplier' if len(columns) > 1 else 'tight'}"])
-    return rows
+    return Rows(["", "slack", "multiplier", "shadow price"][: 4 if priced else 2], rows)
 
 
-def conflict_rows(result: Result) -> list[list[str]]:
-    members = result.explanation.members if result.explanation else ()
-    rows = []
-    for name, span in members[:_MOST_CONFLICT_ROWS]:
+def _at_most(most: int, rows: Iterable[list[str]], total: int) -> list[list[str]]:
+    return [*islice(rows, most), *[[f"... {total - most:,} more"]] * (total > most)]
+
+
+def _conflict_rows(result: Result) -> Rows:
+    def row(name: str, span: Span) -> list[str]:
         line = result.lines.get(name) or result.lines.get(name.rpartition(".")[0])
-        rows.append([name, f"line {line}"] if line else [name, f"line {span.line}", span.brief])
-    return rows + ([[f"... {len(members) - len(rows):,} more"]] if len(members) > len(rows) else [])
+        return [name, f"line {line}"] if line else [name, f"line {span.line}", span.brief]
+
+    members = result.explanation.members if result.explanation else ()
+    return Rows([], _at_most(_MOST_CONFLICT_ROWS, starmap(row, members), len(members)), left=3)
 
 
-def change_rows(changes: Mapping[str, float]) -> list[list[str]]:
-    rows = [[name, f"{change:+.7g}"] for name, change in list(changes.items())[:MOST_ROWS]]
-    return rows + ([[f"... {len(changes) - len(rows):,} more"]] if len(changes) > len(rows) else [])
+def _change_rows(changes: Mapping[str, float]) -> Rows:
+    return Rows([], _at_most(MOST_ROWS, ([name, f"{change:+.7g}"] for name, change in changes.items()), len(changes)))
+
+
+def semidefinite_multipliers(result: Result) -> Values:
+    constraints = result.problem.constraints if result.has_multipliers else ()
+    return {own.name: result.multiplier_values[own.name] for own in constraints if own.is_semidefinite}
+
+
+def sections(result: Result) -> Iterator[tuple[str, Values | Rows]]:
+    """With their titles. Some are empty."""
+    if result.point:
+        title = "variables" if result.status == "optimal" else "variables at that point, which is not a solution"
+        yield title, result.variable_values
+        yield "constraints", constraint_rows(result)
+        yield "semidefinite multipliers", semidefinite_multipliers(result)
+        yield "shown", result.shown_values
+    yield "these cannot hold together", _conflict_rows(result)
+    yield "the smallest change of right-hand sides that makes the model feasible", _change_rows(result.repair)
+    yield "the variables run away in this direction", _change_rows(result.direction)
+
+
+def section_lines(section: Values | Rows, problem: Problem) -> list[str]:
+    if isinstance(section, Rows):
+        return table([*filter(None, [section.header]), *section.body], section.left) if section.body else []
+    return [line for name, value in section.items() for line in value_lines(name, value, problem)]
+
+
+def blocks(*titled: tuple[str, list[str]]) -> str:
+    """Each title above its lines, if it has any."""
+    return "\n\n".join("\n".join([title, *lines]) for title, lines in titled if lines)
 
 
 def headline(result: Result) -> str:
@@ -136,30 +187,6 @@ def headline(result: Result) -> str:
         return f"optimal: objective = {number(result.objective)}"
     best = f"; the best point found has objective {number(result.objective)}" if result.point else ""
     return f"{result.status}: {_MEANINGS[result.status]}{best}"
-
-
-def _sections(result: Result) -> Iterator[tuple[str, list[str]]]:
-    problem = result.problem
-    if result.point:
-        title = "variables" if result.status == "optimal" else "variables at that point, which is not a solution"
-        yield (
-            title,
-            [line for name, value in result.variable_values.items() for line in value_lines(name, value, problem)],
-        )
-        rows = constraint_rows(result)
-        yield "constraints", table(rows) if len(rows) > 1 else []
-        matrices = [own.name for own in problem.constraints if own.is_semidefinite and result.has_multipliers]
-        yield (
-            "semidefinite multipliers",
-            [line for name in matrices for line in value_lines(name, result.multiplier_values[name], problem)],
-        )
-        yield (
-            "shown",
-            [line for name, value in result.shown_values.items() for line in value_lines(name, value, problem)],
-        )
-    yield "these cannot hold together", table(conflict_rows(result), left=3)
-    yield "the smallest change of right-hand sides that makes the model feasible", table(change_rows(result.repair))
-    yield "the variables run away in this direction", table(change_rows(result.direction))
 
 
 def footer(result: Result) -> list[str]:
@@ -176,5 +203,5 @@ def footer(result: Result) -> list[str]:
 
 
 def report(result: Result) -> str:
-    blocks = ["\n".join([title, *lines]) for title, lines in _sections(result) if lines]
-    return "\n\n".join([headline(result), *blocks, "\n".join(footer(result))])
+    body = blocks(*((title, section_lines(section, result.problem)) for title, section in sections(result)))
+    return "\n\n".join(filter(None, [headline(result), body, "\n".join(footer(result))]))

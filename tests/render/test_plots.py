@@ -104,7 +104,6 @@ def test_trade_off():
         (lambda: plots.plane(optdsl.solve("minimize x^2")), "this one has 1"),
         (lambda: plots.trade_off({"cost": [1], "C": [1]}, "C", "cots"), "did you mean `cost`"),
         (lambda: plots.trade_off({"w": [[1, 2]], "C": [1]}, "C", "w"), "not one number"),
-        (lambda: plots.save(plots.Picture(), "picture.txt"), ".png"),
     ],
 )
 def test_mistakes(draw, words):

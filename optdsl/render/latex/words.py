@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from math import inf
 
+from optdsl.render.text import printable
+
 _GREEK = dict(
     zip(
         "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ",
@@ -24,8 +26,9 @@ _AROUND_SPECIAL = re.compile(f"([{re.escape(''.join(_SPECIAL))}])")
 
 def text(words: str) -> str:
     """Whatever it holds, it cannot start a command or end a group."""
-    printable = "".join(character if character.isprintable() else " " for character in words)
-    return "".join(_SPECIAL.get(part) or rf"\text{{{part}}}" for part in _AROUND_SPECIAL.split(printable) if part)
+    return "".join(
+        _SPECIAL.get(part) or rf"\text{{{part}}}" for part in _AROUND_SPECIAL.split(printable(words)) if part
+    )
 
 
 def _letter(word: str) -> str | None:

@@ -15,10 +15,9 @@ from optdsl.arrays import Floats
 from optdsl.diagnostics import Source, closest, error
 from optdsl.model.algebra import concatenate
 from optdsl.model.index_set import IndexSet, Range
-from optdsl.model.problem import labels_at
 from optdsl.model.value import Value
 from optdsl.render.plots.figure import COLOURS, Picture, legend, literal, panels
-from optdsl.render.text import number
+from optdsl.render.text import label_at, number
 from optdsl.results.result import Result
 from optdsl.results.values import cells_of
 from optdsl.syntax.parser import parse_expression
@@ -80,7 +79,7 @@ def _draw(axes: Axes, value: Value) -> None:
 
 
 def _name_at(axes: tuple[IndexSet, ...], position: int) -> str:
-    return literal(", ".join(map(str, labels_at(axes, position))), 24)
+    return literal(label_at(axes, position), 24)
 
 
 def _ticks(axes: tuple[IndexSet, ...], size: int, most: int) -> tuple[range, list[str]]:

@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 import io
-import os
 import warnings
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
 import matplotlib as mpl
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from optdsl.data.output import write_atomically
-from optdsl.diagnostics import error
+from optdsl.render.text import printable
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8c6d31", "#555555")
 _LONGEST_LABEL = 40
-_FORMATS = ("png", "svg", "pdf")
 
 
 class Picture(Figure):
@@ -32,14 +28,6 @@ class Picture(Figure):
 
     def _repr_png_(self) -> bytes:
         return self.encoded("png")
-
-
-def save(picture: Picture, path: str | os.PathLike[str], protected: Iterable[Path] = ()) -> None:
-    """In the format that the suffix names."""
-    format = Path(path).suffix.lower().lstrip(".")
-    if format not in _FORMATS:
-        raise error("usage", f"cannot tell a picture's format from `{path}`", hint="end the name in .png, .svg or .pdf")
-    write_atomically(Path(path), picture.encoded(format), protected)
 
 
 def panels(count: int, width: float, height: float) -> tuple[Picture, list[Axes]]:
@@ -56,7 +44,7 @@ def panels(count: int, width: float, height: float) -> tuple[Picture, list[Axes]
 
 def literal(text: object, longest: int = _LONGEST_LABEL) -> str:
     """The user's text as a label: `$` would start mathematics, and SVG cannot hold control characters."""
-    words = "".join(character if character.isprintable() else " " for character in str(text))
+    words = printable(str(text))
     return (words if len(words) <= longest else words[: longest - 1] + "…").replace("$", r"\$")
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from optdsl.conic.scaling import unscaled
 from optdsl.diagnostics import error
 from optdsl.lowering.lowered import Lowered
+from optdsl.render.script.code import Untranslatable
 from optdsl.render.script.conic import conic_script
-from optdsl.render.script.draft import Script, Untranslatable
+from optdsl.render.script.draft import Script
 from optdsl.render.script.statements import readable_script
 from optdsl.render.script.units import other_units
 from optdsl.syntax import tree

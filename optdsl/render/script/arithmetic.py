@@ -5,8 +5,7 @@ from __future__ import annotations
 from optdsl.analysis.scope import Scope
 from optdsl.model.value import Value
 from optdsl.render.script import functions
-from optdsl.render.script.code import Code, Level, Term, Translating
-from optdsl.render.script.draft import refusal
+from optdsl.render.script.code import Code, Level, Term, Translating, refusal
 from optdsl.render.script.indices import reordered
 from optdsl.render.script.respelling import OfVector
 from optdsl.syntax import tree
@@ -18,22 +17,22 @@ _NUMPY = ("sum", "mean", "abs", "sqrt", "exp", "log", "max", "min", "ones", "zer
 _SIZED = ("ones", "zeros", "eye", "reshape", "diff", "sum_largest", "sum_smallest", "lambda_sum_largest")
 
 
-def fitted(whole: Translating, term: Term, result: Value) -> Term:
+def fitted(translator: Translating, term: Term, result: Value) -> Term:
     """An operand of an operation by element."""
-    return reordered(whole, term, result.axes)
+    return reordered(translator, term, result.axes)
 
 
-def operation(whole: Translating, node: tree.Expr, scope: Scope, value: Value) -> Code:
+def operation(translator: Translating, node: tree.Expr, scope: Scope, value: Value) -> Code:
     match node:
         case tree.Unary("-", operand):
-            return Code("-" + whole.term(operand, scope).at(Level.SIGNED), Level.SIGNED)
+            return Code("-" + translator.term(operand, scope).at(Level.SIGNED), Level.SIGNED)
         case tree.Sum(terms, signs):
-            return _sum([fitted(whole, whole.term(term, scope), value) for term in terms], signs)
+            return _sum([fitted(translator, translator.term(term, scope), value) for term in terms], signs)
         case tree.Transpose(operand):
-            term = whole.term(operand, scope)
+            term = translator.term(operand, scope)
             return Code(f"{term.at(Level.ATOM)}.T") if value.rank == 2 else term.code
         case tree.Binary("*" | "@" | ".*" | "/" | "./" | "^" | ".^" | "%", left, right):
-            return _binary(whole, node, whole.term(left, scope), whole.term(right, scope), value)
+            return _binary(translator, node, translator.term(left, scope), translator.term(right, scope), value)
         case tree.Absolute(operand):
             name, arguments = "abs", [operand]
         case tree.Norm(operand, order):
@@ -45,16 +44,16 @@ def operation(whole: Translating, node: tree.Expr, scope: Scope, value: Value) -
     if value.is_constant:
         if name not in _NUMPY or len(arguments) > 1:
             raise refusal(node.span)
-        return Code(f"np.{name}({_argument(whole, arguments[0], scope, name in _SIZED).text})")
-    operands = [_argument(whole, own, scope, place > 0 and name in _SIZED) for place, own in enumerate(arguments)]
+        return Code(f"np.{name}({_argument(translator, arguments[0], scope, name in _SIZED).text})")
+    operands = [_argument(translator, own, scope, place > 0 and name in _SIZED) for place, own in enumerate(arguments)]
     first = operands[0].value
     if isinstance(node, tree.Call) and isinstance(node.function, OfVector) and (first.rank > 1 or first.is_row):
         raise refusal(node.span)
-    return functions.of_variables(whole, name, operands, node.span)
+    return functions.of_variables(translator, name, operands, node.span)
 
 
-def _argument(whole: Translating, node: tree.Expr, scope: Scope, is_size: bool) -> Term:
-    return Term(whole.label(node, scope), scope.value(node)) if is_size else whole.term(node, scope)
+def _argument(translator: Translating, node: tree.Expr, scope: Scope, is_size: bool) -> Term:
+    return Term(translator.label(node, scope), scope.value(node)) if is_size else translator.term(node, scope)
 
 
 def _sum(terms: list[Term], signs: tuple[int, ...]) -> Code:
@@ -71,7 +70,7 @@ def _infix(left: Term, symbol: str, right: Term) -> Code:
     return Code(f"{left.at(Level.PRODUCT)} {symbol} {right.at(Level.SIGNED)}", Level.PRODUCT)
 
 
-def _binary(whole: Translating, node: tree.Binary, left: Term, right: Term, value: Value) -> Code:
+def _binary(translator: Translating, node: tree.Binary, left: Term, right: Term, value: Value) -> Code:
     operator, are_arrays = node.operator, bool(left.value.axes and right.value.axes)
     if operator in ("*", "@", ".*") and not (left.value.is_constant or right.value.is_constant):
         raise refusal(node.span)
@@ -79,16 +78,16 @@ def _binary(whole: Translating, node: tree.Binary, left: Term, right: Term, valu
     if operator in ("*", "@") and are_arrays:
         if right.value.is_row:
             return Code(f"{'np' if value.is_constant else 'cp'}.outer({left.text}, {right.text})")
-        return _infix(left, "@", reordered(whole, right, left.value.axes[-1:]))
-    left, right = fitted(whole, left, value), fitted(whole, right, value)
+        return _infix(left, "@", reordered(translator, right, left.value.axes[-1:]))
+    left, right = fitted(translator, left, value), fitted(translator, right, value)
     if operator in ("^", ".^"):
         if not value.is_constant:
-            return functions.power(whole, left, right, node.span)
+            return functions.power(translator, left, right, node.span)
         return Code(f"{left.at(Level.ATOM)} ** {right.at(Level.SIGNED)}", Level.POWER)
     if operator in ("/", "./") and not right.value.is_constant:
         if not left.value.is_constant:
             raise refusal(node.span)
-        operator, right = "*", Term(Code(functions.reciprocal(whole, right, node.span)), right.value)
+        operator, right = "*", Term(Code(functions.reciprocal(translator, right, node.span)), right.value)
         if left.text == "1":
             return right.code
     if operator in ("*", ".*") and are_arrays and not value.is_constant:

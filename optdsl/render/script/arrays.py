@@ -8,8 +8,7 @@ import numpy as np
 
 from optdsl.analysis.scope import Scope
 from optdsl.model.value import Value
-from optdsl.render.script.code import Code, Level, Term, Translating
-from optdsl.render.script.draft import refusal
+from optdsl.render.script.code import Code, Level, Term, Translating, refusal
 from optdsl.render.script.functions import check_order
 from optdsl.render.script.indices import comprehension
 from optdsl.syntax import tree
@@ -19,11 +18,11 @@ def _library(value: Value) -> str:
     return "np" if value.is_constant else "cp"
 
 
-def reduced(whole: Translating, name: str, node: tree.Generator, scope: Scope, value: Value) -> Code:
-    loops, loop = comprehension(whole, node.clause, scope)
+def reduced(translator: Translating, name: str, node: tree.Generator, scope: Scope, value: Value) -> Code:
+    loops, loop = comprehension(translator, node.clause, scope)
     if not prod(loop.inner.batch) and name == "sum":
         raise refusal(node.span)
-    body = whole.term(node.body, loop.inner)
+    body = translator.term(node.body, loop.inner)
     terms = f"{body.text} {loops}"
     if name == "sum":
         if np.bincount(loop.flat_parents(), minlength=prod(scope.batch)).all():
@@ -40,10 +39,10 @@ def _stack(library: str, rank: int, items: str) -> str:
     return f"{library}.{'vstack' if rank else 'hstack'}([{items}])"
 
 
-def indexed(whole: Translating, clause: tree.Clause, node: tree.Expr, scope: Scope, value: Value) -> Code:
+def indexed(translator: Translating, clause: tree.Clause, node: tree.Expr, scope: Scope, value: Value) -> Code:
     """The array of the node's values over the clause."""
-    loops, loop = comprehension(whole, clause, scope)
-    body, library = whole.term(node, loop.inner), _library(value)
+    loops, loop = comprehension(translator, clause, scope)
+    body, library = translator.term(node, loop.inner), _library(value)
     if body.value.rank > 1 or (loop.parents is not None and scope.batch):
         raise refusal(node.span)
     stacked = _stack(library, body.value.rank, f"{body.text} {loops}")
@@ -52,24 +51,24 @@ def indexed(whole: Translating, clause: tree.Clause, node: tree.Expr, scope: Sco
     )
 
 
-def listed(whole: Translating, node: tree.ListOf, scope: Scope, value: Value) -> Code:
+def listed(translator: Translating, node: tree.ListOf, scope: Scope, value: Value) -> Code:
     first = node.items[0]
     if value.is_constant and not value.batch and not isinstance(first, tree.Generator):
         if value.expression.size > 12:
             raise refusal(node.span)
-        return Code(whole.draft.array(value.numbers("a list")))
+        return Code(translator.draft.array(value.numbers("a list")))
     if isinstance(first, tree.Generator):
-        return indexed(whole, first.clause, first.body, scope, value)
+        return indexed(translator, first.clause, first.body, scope, value)
     if value.rank > 2 or value.is_constant:
         raise refusal(node.span)
     rows = [
         own.items for own in node.items if isinstance(own, tree.ListOf) and not isinstance(own.items[0], tree.Generator)
     ]
     if len(rows) < len(node.items):
-        items = [whole.term(item, scope) for item in node.items]
+        items = [translator.term(item, scope) for item in node.items]
         check_order(items, node.span)
         return Code(_stack("cp", value.rank - 1, ", ".join(item.text for item in items)))
-    blocks = [[whole.term(item, scope) for item in row] for row in rows]
+    blocks = [[translator.term(item, scope) for item in row] for row in rows]
     if value.rank == 1:
         return Code(_stack("cp", 0, ", ".join(row[0].text for row in blocks)))
     spell = _block if any(block.value.axes for row in blocks for block in row) else lambda block: block.text

@@ -9,12 +9,21 @@ import numpy as np
 
 from optdsl.analysis.curvature import Curvatures
 from optdsl.analysis.scope import Ragged, Scope, Thing
+from optdsl.diagnostics import Span
 from optdsl.model.index_set import IndexSet, Range
 from optdsl.model.value import Value
 from optdsl.render.script.draft import Draft
 from optdsl.syntax import tree
 
 Level = IntEnum("Level", "CHOICE OR AND NOT COMPARE SUM PRODUCT SIGNED POWER ATOM")
+
+
+class Untranslatable(Exception):
+    """Why the model cannot be stated in its own terms."""
+
+
+def refusal(span: Span) -> Untranslatable:
+    return Untranslatable(f"`{span.brief}` has no form that cvxpy is sure to accept and solve rightly")
 
 
 class Code(NamedTuple):
@@ -40,7 +49,7 @@ class Term(NamedTuple):
 
 
 class Translating(Protocol):
-    """What the parts of the translator need of the whole."""
+    """What the translator's parts need of it; it imports them."""
 
     draft: Draft
     curvatures: Curvatures

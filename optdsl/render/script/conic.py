@@ -13,7 +13,8 @@ from optdsl.conic.program import ConeProgram
 from optdsl.conic.root import square_root
 from optdsl.conic.scaling import Scaled
 from optdsl.lowering.lowered import Lowered
-from optdsl.render.script.draft import Draft, Script, comment, literal
+from optdsl.render.script.draft import Draft, Script
+from optdsl.render.script.layout import comment, literal
 
 
 def conic_script(lowered: Lowered, scaled: Scaled, reason: str, data_file: str | None) -> Script:

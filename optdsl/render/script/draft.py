@@ -4,82 +4,23 @@ from __future__ import annotations
 
 import keyword
 import re
-import textwrap
 import unicodedata
-from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from itertools import pairwise
-from math import isfinite
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
 from optdsl.conic.program import ConeProgram
-from optdsl.diagnostics import Span
+from optdsl.render.script.layout import comment, listing, literal
 
-WIDTH = 110
 _MOST_INLINE = 1000
 _WORD = re.compile(r"[^\s!-/:-@\[-^`{-~]+")  # between spaces and ASCII punctuation
-_TOKEN = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[][(){}]| (?:[-+]|[=<>]=|<<|>>|for) """)
 _OWN_NAMES = "cp np sp Path saved problem objective constraints optimum sum min max abs len range enumerate print float"
-
-
-class Untranslatable(Exception):
-    """Why the model cannot be stated in its own terms."""
-
-
-def refusal(span: Span) -> Untranslatable:
-    return Untranslatable(f"`{span.brief}` has no form that cvxpy is sure to accept and solve rightly")
 
 
 class Script(NamedTuple):
     text: str
     arrays: dict[str, NDArray[Any]]  # for the data file; empty if all the data is in the text
-
-
-def comment(words: str) -> str:
-    """No character of it can end the comment."""
-    printable = "".join(character if character.isprintable() else " " for character in words)
-    return "\n".join(f"# {line}" for line in textwrap.wrap(printable, WIDTH))
-
-
-def literal(thing: object) -> str:
-    """A number or label, or a tuple or list of them. Whole numbers are integers, so that they can index."""
-    if isinstance(thing, tuple | list):
-        items = ", ".join(map(literal, thing))
-        return f"({items})" if isinstance(thing, tuple) else f"[{items}]"
-    if isinstance(thing, float) and not isfinite(thing):
-        return "-np.inf" if thing < 0 else f"np.{thing}"
-    return repr(int(thing) if isinstance(thing, float) and thing.is_integer() and abs(thing) < 1e15 else thing)
-
-
-def listing(start: str, items: Sequence[str], end: str) -> str:
-    """On one line if it fits, and otherwise in filled lines."""
-    if sum(len(item) + 2 for item in items) + len(start) < WIDTH - 20:
-        return start + ", ".join(items) + end
-    lines = [""]
-    for item in items:
-        if lines[-1] and len(lines[-1]) + len(item) > WIDTH - 6:
-            lines.append("")
-        lines[-1] += f" {item},"
-    return "\n".join([start, *(f"   {line}" for line in lines), end])
-
-
-def assignment(name: str, code: str) -> str:
-    """A long one is broken before its outermost `for`, relations and signs."""
-    if len(name) + len(code) + 3 <= WIDTH:
-        return f"{name} = {code}"
-    depth, breaks = 0, defaultdict(list)
-    for token in _TOKEN.finditer(code):
-        depth += (token[0] in "([{") - (token[0] in ")]}")
-        if token[0].startswith(" "):
-            breaks[depth].append(token.start())
-    lines = [""]
-    for start, end in pairwise([0, *breaks[min(breaks, default=0)], len(code)]):
-        if lines[-1] and len(lines[-1]) + end - start > WIDTH - 4:
-            lines.append("")
-        lines[-1] += code[start:end]
-    return "\n".join([f"{name} = (", *(f"    {line.strip()}" for line in lines), ")"])
 
 
 class Draft:

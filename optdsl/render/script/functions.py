@@ -13,8 +13,7 @@ from optdsl.atoms.definite import Form
 from optdsl.diagnostics import Span
 from optdsl.model.atom import Curvature
 from optdsl.model.constants import LabelConstant
-from optdsl.render.script.code import Code, Level, Term, Translating, is_in_order
-from optdsl.render.script.draft import refusal
+from optdsl.render.script.code import Code, Level, Term, Translating, is_in_order, refusal
 
 # By name and number of arguments. Unless a function is listed as monotone or even, its arguments must be affine.
 _CVXPY = {
@@ -53,11 +52,11 @@ _LARGEST_POWER, _DENOMINATOR = 50, 10  # cvxpy states such simple fractions exac
 _MATRIX_NORMS = {"fro": '"fro"', "nuclear": '"nuc"', "spectral": "2"}
 
 
-def of_variables(whole: Translating, name: str, arguments: Sequence[Term], span: Span) -> Code:
+def of_variables(translator: Translating, name: str, arguments: Sequence[Term], span: Span) -> Code:
     first, texts = arguments[0], [argument.text for argument in arguments]
     is_curved = [not argument.value.expression.is_affine for argument in arguments]
     if name in _EVEN:
-        texts[0], is_curved[0] = _signed(whole, first, span), False
+        texts[0], is_curved[0] = _signed(translator, first, span), False
     check_order(arguments, span)
     if name == "dot":
         check_weights(arguments, span)
@@ -66,7 +65,7 @@ def of_variables(whole: Translating, name: str, arguments: Sequence[Term], span:
     if name == "norm":
         return _norm(texts[0], arguments, span)
     if name == "quad_form":
-        return _quadratic(whole, first, arguments[1], span)
+        return _quadratic(translator, first, arguments[1], span)
     if name in ("max", "min") and len(texts) > 1:
         return Code(f"cp.{name}imum({', '.join(texts)})")
     if name in ("log", "log1p"):
@@ -108,12 +107,12 @@ def _is_plain_use(name: str, arguments: Sequence[Term]) -> bool:
     return ranks[0] == 1 if name in _OF_VECTORS else True
 
 
-def _signed(whole: Translating, term: Term, span: Span) -> str:
+def _signed(translator: Translating, term: Term, span: Span) -> str:
     """The argument of an even function. cvxpy knows fewer signs than the model's bounds prove, so it is told."""
     expression = term.value.expression
     if expression.is_affine or (term.code.level == Level.ATOM and term.text.startswith(_KNOWN_NONNEGATIVE)):
         return term.text
-    curvature, interval = whole.curvatures(expression), whole.curvatures.ranges(expression)
+    curvature, interval = translator.curvatures(expression), translator.curvatures.ranges(expression)
     if curvature == Curvature.CONVEX and interval.is_nonnegative:
         return f"cp.pos({term.text})"
     if curvature == Curvature.CONCAVE and interval.is_nonpositive:
@@ -155,7 +154,7 @@ def _norm(text: str, arguments: Sequence[Term], span: Span) -> Code:
     )
 
 
-def _quadratic(whole: Translating, x: Term, matrix: Term, span: Span) -> Code:
+def _quadratic(translator: Translating, x: Term, matrix: Term, span: Span) -> Code:
     """cvxpy's quad_form drops small pivots, so the matrix is factored here."""
     if not matrix.value.is_constant or matrix.value.batch:
         raise refusal(span)
@@ -163,21 +162,21 @@ def _quadratic(whole: Translating, x: Term, matrix: Term, span: Span) -> Code:
     if not form.sign or form.is_zero:
         raise refusal(span)
     stem = matrix.text if matrix.text.isidentifier() else "matrix"
-    name, sign = whole.draft.name(f"{stem}_root", matrix.text), "-" * (form.sign < 0)
-    if whole.draft.is_new(name):
-        whole.draft.define(
-            name, whole.draft.array(form.factor.value), f"{name}.T @ {name} is {sign}{matrix.value.text}"
+    name, sign = translator.draft.name(f"{stem}_root", matrix.text), "-" * (form.sign < 0)
+    if translator.draft.is_new(name):
+        translator.draft.define(
+            name, translator.draft.array(form.factor.value), f"{name}.T @ {name} is {sign}{matrix.value.text}"
         )
     return Code(f"{sign}cp.sum_squares({name} @ {x.at(Level.SIGNED)})", Level.SIGNED if sign else Level.ATOM)
 
 
-def reciprocal(whole: Translating, term: Term, span: Span) -> str:
-    if not whole.curvatures.ranges(term.value.expression).is_nonnegative:
+def reciprocal(translator: Translating, term: Term, span: Span) -> str:
+    if not translator.curvatures.ranges(term.value.expression).is_nonnegative:
         raise refusal(span)
     return f"cp.inv_pos({term.text})"
 
 
-def power(whole: Translating, base: Term, exponent: Term, span: Span) -> Code:
+def power(translator: Translating, base: Term, exponent: Term, span: Span) -> Code:
     """cvxpy's power adds x >= 0 and rounds its exponent unless told otherwise."""
     if not exponent.value.is_constant:
         if not base.value.is_constant:
@@ -187,15 +186,15 @@ def power(whole: Translating, base: Term, exponent: Term, span: Span) -> Code:
     if p == 1:
         return base.code
     if p == 2:
-        return Code(f"cp.square({_signed(whole, base, span)})")
+        return Code(f"cp.square({_signed(translator, base, span)})")
     if p == -1:
-        return Code(reciprocal(whole, base, span))
+        return Code(reciprocal(translator, base, span))
     if abs(p) > _LARGEST_POWER:
         raise refusal(span)
     if p > 0 and p % 2 == 0:
-        return Code(f"cp.power(cp.abs({_signed(whole, base, span)}), {exponent.text})")
+        return Code(f"cp.power(cp.abs({_signed(translator, base, span)}), {exponent.text})")
     is_affine, is_rounded = base.value.expression.is_affine, float(Fraction(p).limit_denominator(_DENOMINATOR)) != p
-    is_positive = whole.curvatures.ranges(base.value.expression).is_nonnegative
+    is_positive = translator.curvatures.ranges(base.value.expression).is_nonnegative
     if not p or (not is_positive and (p.is_integer() or (p > 1 and not is_affine))):
         raise refusal(span)
     if is_rounded:

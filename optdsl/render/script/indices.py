@@ -11,25 +11,24 @@ from optdsl.analysis.loops import Loop, enter
 from optdsl.analysis.scope import Ranges, Scope, Tupled
 from optdsl.model.index_set import IndexSet, Range
 from optdsl.model.value import Value
-from optdsl.render.script.code import Code, Level, Term, Translating, is_in_order, thing_of
-from optdsl.render.script.draft import Untranslatable, refusal
+from optdsl.render.script.code import Code, Level, Term, Translating, Untranslatable, is_in_order, refusal, thing_of
 from optdsl.syntax import tree
 
 
-def comprehension(whole: Translating, clause: tree.Clause, scope: Scope) -> tuple[str, Loop]:
+def comprehension(translator: Translating, clause: tree.Clause, scope: Scope) -> tuple[str, Loop]:
     """An index that selects in a tuple pattern becomes a test for equality."""
     parts, loop = [], enter((), scope)
     for count, binding in enumerate(clause, 1):
         names, tests = [], []
         for index in binding.names:
-            names.append(whole.draft.name(index.name))
+            names.append(translator.draft.name(index.name))
             if len(binding.names) > 1 and index.name in loop.inner.indices:
-                names[-1] = whole.draft.name(index.name, "selected")
-                tests.append(f"{names[-1]} == {whole.draft.name(index.name)}")
-        domain = whole.members(binding.domain, loop.inner)
+                names[-1] = translator.draft.name(index.name, "selected")
+                tests.append(f"{names[-1]} == {translator.draft.name(index.name)}")
+        domain = translator.members(binding.domain, loop.inner)
         if binding.condition:
             unfiltered = enter((replace(binding, condition=None),), loop.inner).inner
-            tests.append(whole.test(binding.condition, unfiltered).at(Level.AND if tests else Level.OR))
+            tests.append(translator.test(binding.condition, unfiltered).at(Level.AND if tests else Level.OR))
         parts.append(f"for {', '.join(names)} in {domain}" + (f" if {' and '.join(tests)}" if tests else ""))
         loop = enter(clause[:count], scope)
     return " ".join(parts), loop
@@ -45,44 +44,46 @@ def shifted(code: Code, offset: int) -> str:
     return f"{text} {'-+'[offset > 0]} {abs(offset)}" if offset else text
 
 
-def _position(whole: Translating, axis: IndexSet, label: Code, owner: str) -> str:
+def _position(translator: Translating, axis: IndexSet, label: Code, owner: str) -> str:
     if isinstance(axis, Range):
         return shifted(label, -axis.first)
-    members = whole.listed(axis, f"{owner}_keys")
-    places = whole.draft.name(f"{members}_at", "places")
-    whole.draft.define(places, f"{{label: place for place, label in enumerate({members})}}")
+    members = translator.listed(axis, f"{owner}_keys")
+    places = translator.draft.name(f"{members}_at", "places")
+    translator.draft.define(places, f"{{label: place for place, label in enumerate({members})}}")
     return f"{places}[{label.text}]"
 
 
-def _positions(whole: Translating, axis: IndexSet, members: str, owner: str) -> str:
-    each = whole.draft.name("key", "own")
-    return f"[{_position(whole, axis, Code(each), owner)} for {each} in {members}]"
+def _positions(translator: Translating, axis: IndexSet, members: str, owner: str) -> str:
+    each = translator.draft.name("key", "own")
+    return f"[{_position(translator, axis, Code(each), owner)} for {each} in {members}]"
 
 
 def _stem(term: Term) -> str:
     return term.text if term.text.isidentifier() else "array"
 
 
-def subscripted(whole: Translating, node: tree.Index, scope: Scope) -> Code:
+def subscripted(translator: Translating, node: tree.Index, scope: Scope) -> Code:
     container = thing_of(node.base, scope)
     if isinstance(container, IndexSet | Tupled) and isinstance(thing_of(node.indices[0], scope), Value):
         sequence = (
-            whole.members(node.base, scope) if isinstance(container, IndexSet) else whole.label(node.base, scope).text
+            translator.members(node.base, scope)
+            if isinstance(container, IndexSet)
+            else translator.label(node.base, scope).text
         )
-        return Code(f"{sequence}[{shifted(whole.label(node.indices[0], scope), -1)}]")
+        return Code(f"{sequence}[{shifted(translator.label(node.indices[0], scope), -1)}]")
     if not isinstance(container, Value):
         raise refusal(node.span)
-    base, remaining, parts = whole.term(node.base, scope), list(node.indices), []
+    base, remaining, parts = translator.term(node.base, scope), list(node.indices), []
     for axis in base.value.axes:
         if remaining:
-            parts.append(_subscript(whole, axis, remaining, scope, _stem(base)))
+            parts.append(_subscript(translator, axis, remaining, scope, _stem(base)))
     # NumPy pairs up several lists, and may move the axis of one.
     if sum(part.startswith("[") for part in parts) > (base.value.rank <= 2):
         raise refusal(node.span)
     return Code(f"{base.at(Level.ATOM)}[{', '.join(parts)}]")
 
 
-def _subscript(whole: Translating, axis: IndexSet, remaining: list[tree.Expr], scope: Scope, owner: str) -> str:
+def _subscript(translator: Translating, axis: IndexSet, remaining: list[tree.Expr], scope: Scope, owner: str) -> str:
     """For one axis, which takes as many of the remaining indices as its tuples have places."""
     node = remaining.pop(0)
     if isinstance(node, tree.Everything):
@@ -92,27 +93,27 @@ def _subscript(whole: Translating, axis: IndexSet, remaining: list[tree.Expr], s
         if not np.all(thing.size):  # cvxpy has no empty slices, and a negative end would wrap around
             raise refusal(node.span)
         if isinstance(node, tree.Range) and isinstance(axis, Range):
-            first, last = whole.label(node.first, scope), whole.label(node.last, scope)
+            first, last = translator.label(node.first, scope), translator.label(node.last, scope)
             return f"{shifted(first, -axis.first)}:{shifted(last, 1 - axis.first)}"
-        return _positions(whole, axis, whole.members(node, scope), owner)
-    labels = [whole.label(node, scope)]
+        return _positions(translator, axis, translator.members(node, scope), owner)
+    labels = [translator.label(node, scope)]
     if isinstance(thing, Tupled) and len(thing.parts) != axis.arity:
         raise refusal(node.span)
     while not isinstance(thing, Tupled) and len(labels) < axis.arity:
         if isinstance(thing_of(remaining[0], scope), Tupled):
             raise refusal(remaining[0].span)
-        labels.append(whole.label(remaining.pop(0), scope))
+        labels.append(translator.label(remaining.pop(0), scope))
     key = labels[0] if len(labels) == 1 else Code(", ".join(label.text for label in labels))
-    return _position(whole, axis, key, owner)
+    return _position(translator, axis, key, owner)
 
 
-def reordered(whole: Translating, term: Term, targets: tuple[IndexSet, ...]) -> Term:
+def reordered(translator: Translating, term: Term, targets: tuple[IndexSet, ...]) -> Term:
     """With its first axes in the order of the targets, since labelled axes match by label."""
     code = term.code
     for place, (own, target) in enumerate(zip(term.value.axes, targets, strict=False)):
         if not is_in_order(own, target):
             if term.value.rank > 2:
                 raise Untranslatable("an array of three or more axes has its labels in another order")
-            positions = _positions(whole, own, whole.listed(target, "keys"), _stem(term))
+            positions = _positions(translator, own, translator.listed(target, "keys"), _stem(term))
             code = Code(f"{code.at(Level.ATOM)}[{':, ' * place}{positions}]")
     return Term(code, term.value)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import reduce
 
-from optdsl.render.script.draft import refusal
+from optdsl.render.script.code import refusal
 from optdsl.syntax import tree
 from optdsl.syntax.walk import free_names, map_operands, substitute, walk
 

@@ -18,10 +18,11 @@ from optdsl.model.index_set import Range
 from optdsl.model.problem import Unknown
 from optdsl.model.value import Value
 from optdsl.render.script import arrays
-from optdsl.render.script.code import Level, Term
-from optdsl.render.script.draft import Draft, Script, Untranslatable, assignment, listing, refusal
+from optdsl.render.script.code import Level, Term, Untranslatable, refusal
+from optdsl.render.script.draft import Draft, Script
 from optdsl.render.script.functions import check_order
 from optdsl.render.script.indices import comprehension, reordered
+from optdsl.render.script.layout import assignment, listing
 from optdsl.render.script.respelling import inlined, respelled
 from optdsl.render.script.translator import Translator
 from optdsl.syntax import tree

@@ -20,9 +20,10 @@ from optdsl.model.index_set import IndexSet, Range
 from optdsl.model.problem import Symbol
 from optdsl.model.value import Value
 from optdsl.render.script import arithmetic, arrays
-from optdsl.render.script.code import Code, Level, Term, is_same, thing_of
-from optdsl.render.script.draft import Draft, Untranslatable, listing, literal, refusal
+from optdsl.render.script.code import Code, Level, Term, Untranslatable, is_same, refusal, thing_of
+from optdsl.render.script.draft import Draft
 from optdsl.render.script.indices import shifted, subscripted
+from optdsl.render.script.layout import listing, literal
 from optdsl.syntax import tree
 from optdsl.syntax.printer import to_text
 from optdsl.syntax.walk import free_names
