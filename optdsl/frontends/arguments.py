@@ -123,7 +123,3 @@ def literal(text: str) -> Any:
             raise
         return text
     return range(thing.first, thing.first + thing.size) if isinstance(thing, Range) else to_python(thing)
-
-
-def print_json(answer: dict[str, Any]) -> None:
-    print(json.dumps(answer, allow_nan=False))

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import gc
 import io
-import json
 import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
 from optdsl.diagnostics import ModelError, closest, error
+from optdsl.frontends.answers import EXIT_CODES, print_json
 from optdsl.frontends.arguments import Parser
 
 COMMANDS = {
@@ -25,7 +25,6 @@ COMMANDS = {
     "lsp": "run the language server",
     "repl": "build a model line by line; `optdsl` alone does this",
 }
-_INTERRUPTED = 130
 
 
 def _overview() -> str:
@@ -82,13 +81,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise error("limit", "there is not enough memory for this model") from None
     except ModelError as failure:
         if "--json" in arguments:
-            print(json.dumps(failure.to_dict()))
+            print_json(failure.to_dict())
         else:
             print(failure, file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
-        return _INTERRUPTED
+        return EXIT_CODES["interrupted"]
     except BrokenPipeError:  # as under `| head`; Python would complain again when it flushes at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1

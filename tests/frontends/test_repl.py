@@ -105,8 +105,9 @@ def test_save_replaces_only_the_models_own_file(repl):
     assert optdsl.load("other.opt").solve().objective == pytest.approx(4)
 
 
-def test_dual_kkt_plot_and_help(repl):
+def test_check_dual_kkt_plot_and_help(repl):
     model = ["minimize x^2 + y^2", "x + y >= 1"]
+    assert "convex: QP" in repl(*model, "check")
     dual = repl(*model, "dual").split("\n", 2)[2]
     assert optdsl.solve(dual).objective == pytest.approx(0.5)
     output = repl(*model, "kkt --exact", "solve", "plot", "plot", "plot [x, y] bars.svg", "help huber")

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import argparse
 
-from optdsl.frontends.arguments import add_model_arguments, job_of, print_json
+from optdsl.frontends.answers import print_json
+from optdsl.frontends.arguments import add_model_arguments, job_of
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

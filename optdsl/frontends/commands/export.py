@@ -13,9 +13,10 @@ import numpy as np
 from optdsl import formats
 from optdsl.data.output import check_writable, write_atomically
 from optdsl.diagnostics import ModelError, error
-from optdsl.frontends.arguments import Job, add_model_arguments, job_of, print_json
+from optdsl.frontends.answers import print_json
+from optdsl.frontends.arguments import Job, add_model_arguments, job_of
+from optdsl.frontends.reads import reads_of
 from optdsl.syntax import tree
-from optdsl.syntax.walk import walk
 
 _FORMATS = ("mps", "lp", "cbf", "sdpa", "latex", "cvxpy")
 _SUFFIXES = {".tex": "latex", ".py": "cvxpy"}
@@ -59,8 +60,7 @@ def _inputs(job: Job) -> list[Path]:
     try:
         return [*job.paths, *job.model.files(job.data)]
     except ModelError:  # LaTeX needs no data, but must still spare the files that the model names
-        calls = (node for node in walk(job.model.tree) if isinstance(node, tree.Call) and node.function.name == "read")
-        names = [name.value for call in calls for name in call.arguments if isinstance(name, tree.Text)]
+        names = [name.value for name in reads_of(job.model.tree) if isinstance(name, tree.Text)]
         return [*job.paths, *(Path(job.model.inputs.folder or "", name) for name in names)]
 
 

@@ -6,8 +6,8 @@ import argparse
 from pathlib import Path
 
 from optdsl.data.output import check_writable, write_atomically
-from optdsl.frontends.arguments import add_model_arguments, add_solver_arguments, job_of, print_json
-from optdsl.frontends.commands.solve import EXIT_CODES
+from optdsl.frontends.answers import EXIT_CODES, print_json
+from optdsl.frontends.arguments import add_model_arguments, add_solver_arguments, job_of
 from optdsl.render.text import headline
 
 

@@ -9,11 +9,10 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from optdsl.api import Result, ShowError
-from optdsl.frontends.arguments import Job, add_model_arguments, add_solver_arguments, job_of, print_json
+from optdsl.frontends.answers import EXIT_CODES, print_json
+from optdsl.frontends.arguments import Job, add_model_arguments, add_solver_arguments, job_of
 from optdsl.frontends.progress import status_line, tracer
 from optdsl.syntax import tree
-
-EXIT_CODES = {"optimal": 0, "infeasible": 2, "unbounded": 3, "inaccurate": 4, "limit": 4}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

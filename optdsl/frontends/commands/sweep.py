@@ -12,18 +12,16 @@ import numpy as np
 
 from optdsl.data.output import TABLE_SUFFIXES, check_writable
 from optdsl.diagnostics import Source, error
+from optdsl.frontends.answers import EXIT_CODES, print_json
 from optdsl.frontends.arguments import (
     add_model_arguments,
     add_solver_arguments,
     assignment,
     job_of,
     literal,
-    print_json,
 )
 from optdsl.sweeps.run import SweepInterrupted
 from optdsl.syntax.lexer import scan
-
-_INTERRUPTED = 130
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -66,7 +64,7 @@ def run(options: argparse.Namespace) -> int:
             print(table)
     if options.json:
         print_json(table.to_dict())
-    return _INTERRUPTED if not table.is_complete else int(set(table["status"]) == {"error"})
+    return EXIT_CODES["interrupted"] if not table.is_complete else int(set(table["status"]) == {"error"})
 
 
 def _values(name: str, text: str) -> Any:

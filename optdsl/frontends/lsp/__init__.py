@@ -1,1 +1,1 @@
-"""What can be said about a model while it is being written. Only `server` needs pygls; the REPL uses the rest."""
+"""The language server. Only `server` needs pygls."""

@@ -9,9 +9,10 @@ from typing import Literal, NamedTuple
 
 from optdsl.analysis.names import Declaration, constraint_name
 from optdsl.diagnostics import Diagnostic, ModelError, Source, Span
-from optdsl.frontends.lsp.files import CachedInputs
-from optdsl.frontends.lsp.survey import Finding, Survey
-from optdsl.frontends.lsp.wording import HELP, WORDS, Describer
+from optdsl.frontends.checking.describer import Describer
+from optdsl.frontends.checking.files import CachedInputs
+from optdsl.frontends.checking.survey import Finding, Survey
+from optdsl.frontends.vocabulary import HELP, WORDS
 from optdsl.model.table import Table
 from optdsl.syntax import tree
 from optdsl.syntax.lexer import scan

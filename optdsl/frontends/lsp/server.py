@@ -12,8 +12,8 @@ from pygls.lsp.server import LanguageServer
 from pygls.uris import to_fs_path
 
 from optdsl.diagnostics import ModelError, Span
+from optdsl.frontends.checking.survey import Finding
 from optdsl.frontends.lsp.document import Document
-from optdsl.frontends.lsp.survey import Finding
 from optdsl.syntax.formatter import format_source
 
 # Long enough for the edits that are already waiting to be read, so that only the last of them is checked.

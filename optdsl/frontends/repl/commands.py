@@ -6,52 +6,27 @@ import os
 import re
 import shlex
 import sys
-import textwrap
-from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
 from optdsl import formats
-from optdsl.atoms.table import FUNCTIONS
 from optdsl.data.output import write_atomically
 from optdsl.diagnostics import ModelError, Source, closest, error
 from optdsl.frontends import cli
-from optdsl.frontends.lsp.wording import HELP
-from optdsl.frontends.repl.draft import Draft, lines_of, moved
+from optdsl.frontends.reads import moved
+from optdsl.frontends.repl.draft import Draft, lines_of
+from optdsl.frontends.repl.help import COMMANDS, help_on
 from optdsl.frontends.repl.workbench import Workbench
+from optdsl.frontends.vocabulary import HELP
 from optdsl.syntax.lexer import KEYWORDS
 from optdsl.syntax.parser import parse, parse_entry
 from optdsl.syntax.source import read_source
 
-# The argument and the summary of each command.
-COMMANDS = {
-    "solve": ("[SOLVER]", "solve the model; expressions then show their values"),
-    "list": ("", "print the model"),
-    "drop": ("NAME...", "remove declarations, constraints, or the `objective`"),
-    "undo": ("", "take back the last change"),
-    "load": ("FILE", "replace the model by that of a file"),
-    "save": ("FILE", "write the model; `save!` may replace another file"),
-    "dual": ("", "print the Lagrange dual"),
-    "kkt": ("[--exact] [--at x=1]", "print the KKT conditions, solve them, or test a point"),
-    "plot": ("[EXPRESSION] [FILE]", "draw the answer into a .png, .svg or .pdf file"),
-    "reset": ("", "start again"),
-    "help": ("[FUNCTION]", "this page, or what a function means; `help functions` lists them"),
-    "quit": ("", "leave; so does Ctrl-D"),
-}
 _ALIASES = {"exit": "quit", "save!": "save!", "?": "help"}
 # A word and its argument, unless an operator shows the word to be a name in a formula.
 _COMMAND = re.compile(r"\s*(:?)([a-z]+!?|\?)(?:\s+(?![-+*/^]\s|[<>=:≤≥])(.*?))?\s*(?:(?<=\s)#.*)?")
-_INTRODUCTION = """Type statements to build a model. A name or a label that is entered again is replaced.
-
-  var x[3] >= 0
-  minimize ||x - [1, -2, 3]||^2
-  budget: sum(x) <= 2
-  solve
-
-An expression alone shows its shape, sign and curvature, or its value after `solve`.
-"""
 
 
 class Repl:
@@ -95,7 +70,7 @@ class Repl:
             if near := closest(word, COMMANDS):
                 raise error("unknown-name", f"there is no command or name `{word}`", hint=f"did you mean `{near}`?")
             if word in HELP:
-                return self._help(word)
+                return help_on(word)
         return self.bench.enter(text)
 
     def _command(self, name: str, argument: str) -> Iterable[str]:
@@ -117,7 +92,7 @@ class Repl:
                 return self._load(_path(argument))
             case "save" | "save!":
                 return self._save(_path(argument), may_replace=name == "save!")
-            case "dual" | "kkt":
+            case "check" | "dual" | "kkt":
                 return self._as_on_command_line(name, argument)
             case "plot":
                 return self._plot(argument)
@@ -125,7 +100,7 @@ class Repl:
                 self._own_file = None
                 return [*bench.change(Draft()), "the model is empty; `undo` brings it back"]
             case "help":
-                return self._help(argument)
+                return help_on(argument)
         self.is_open = False
         return []
 
@@ -170,38 +145,14 @@ class Repl:
         result = self.bench.state.result
         if result is None:
             raise error("usage", "there is no answer to draw", hint="`solve` first")
-        from optdsl.render import plots
-
         *words, last = argument.split() or [""]
         if Path(last).suffix.lower() not in (".png", ".svg", ".pdf"):
             words.append(last)
             last = str(next(path for n in count(1) if not (path := Path(f"plot{n}.png")).exists()))
         expression = " ".join(words).strip()
-        is_plane = not expression and plots.is_planar(result)
-        picture = plots.plane(result) if is_plane else plots.values(result, *filter(None, [expression]))
-        plots.save(picture, _path(last), self.bench.inputs.opened)
+        picture = result.plot(expression) if expression else result.plot()
+        write_atomically(_path(last), picture.encoded(Path(last).suffix[1:].lower()), self.bench.inputs.opened)
         return [f"wrote {last}"]
-
-    def _help(self, word: str) -> list[str]:
-        if not word:
-            rows = (f"  {f'{name} {argument}':26}{summary}" for name, (argument, summary) in COMMANDS.items())
-            return [_INTRODUCTION, *rows]
-        if word == "functions":
-            families = defaultdict(list)
-            for name in HELP:
-                families[FUNCTIONS[name].family if name in FUNCTIONS else "Sets, data and multipliers"].append(name)
-            return [f"{title}\n{_indented(', '.join(names))}" for title, names in families.items()]
-        pages = [(f"{word} {COMMANDS[word][0]}".strip(), COMMANDS[word][1])] if word in COMMANDS else []
-        pages += [HELP[word]] if word in HELP else []
-        if not pages:
-            near = closest(word, [*HELP, *COMMANDS])
-            hint = f"did you mean `{near}`?" if near else "`help functions` lists them"
-            raise error("unknown-name", f"there is no function or command `{word}`", hint=hint)
-        return [f"{title}\n{_indented(summary)}" for title, summary in pages]
-
-
-def _indented(text: str) -> str:
-    return textwrap.fill(text, 80, initial_indent="  ", subsequent_indent="  ")
 
 
 def _path(argument: str) -> Path:

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 from optdsl.analysis.names import Declaration
-from optdsl.diagnostics import ModelError, Source, error
+from optdsl.diagnostics import ModelError, Source
 from optdsl.syntax import tree
 from optdsl.syntax.formatter import format_source
 from optdsl.syntax.lexer import COMMENT
@@ -136,24 +134,3 @@ def _in_order_of_use(lines: list[Line]) -> list[Line]:
     for place in range(len(lines)):
         visit(place)
     return ordered
-
-
-def reads_of(program: tree.Program) -> Iterable[tree.Expr]:
-    """The file names in the calls of `read`."""
-    calls = (node for node in walk(program) if isinstance(node, tree.Call))
-    return (call.arguments[0] for call in calls if call.function.name == "read" and call.arguments)
-
-
-def moved(program: tree.Program, origin: Path, folder: Path) -> Source:
-    """The text of a model in `origin`, changed so that it reads the same files from `folder`."""
-    source, origin, folder = program.span.source, origin.resolve(), folder.resolve()
-    text = source.text
-    for name in sorted(reads_of(program), key=lambda node: -node.span.start) if origin != folder else ():
-        if not isinstance(name, tree.Text):
-            message = "this file name is computed, so it would mean another file from another folder"
-            raise error("usage", message, name.span, f"write it out, or keep the model in {origin}")
-        if not Path(name.value).is_absolute():
-            path = (origin / name.value).parent.resolve() / Path(name.value).name
-            spelled = Path(os.path.relpath(path, folder)) if path.anchor == folder.anchor else path
-            text = text[: name.span.start] + to_text(tree.Text(spelled.as_posix())) + text[name.span.end :]
-    return Source(text, source.name)

@@ -15,9 +15,10 @@ from prompt_toolkit.lexers import PygmentsLexer
 from prompt_toolkit.styles import Style
 
 from optdsl.frontends.highlight import OptdslLexer
-from optdsl.frontends.lsp.wording import HELP, WORDS
-from optdsl.frontends.repl.commands import COMMANDS, Repl
+from optdsl.frontends.repl.commands import Repl
+from optdsl.frontends.repl.help import COMMANDS
 from optdsl.frontends.repl.plain import CONTINUATION, PROMPT, follow, wants_more
+from optdsl.frontends.vocabulary import HELP, WORDS
 
 # The terminal's own colours, which suit its background whether that is light or dark.
 _STYLE = {

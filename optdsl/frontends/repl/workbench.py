@@ -10,9 +10,9 @@ from typing import NamedTuple
 from optdsl.analysis.names import Declaration, check_names
 from optdsl.api import Model, Result, ShowError
 from optdsl.diagnostics import Diagnostic, ModelError, Source, closest, error
-from optdsl.frontends.lsp.files import CachedInputs
-from optdsl.frontends.lsp.survey import Survey
-from optdsl.frontends.lsp.wording import Describer
+from optdsl.frontends.checking.describer import Describer
+from optdsl.frontends.checking.files import CachedInputs
+from optdsl.frontends.checking.survey import Survey
 from optdsl.frontends.repl.draft import Draft, Line, lines_of
 from optdsl.model.problem import Problem
 from optdsl.model.value import Value

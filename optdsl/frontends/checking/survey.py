@@ -13,9 +13,9 @@ from optdsl.analysis.inputs import Inputs
 from optdsl.analysis.names import check_names
 from optdsl.analysis.ranges import KnownRanges
 from optdsl.diagnostics import Diagnostic, ModelError
-from optdsl.frontends.lsp.probe import Doubt
-from optdsl.frontends.lsp.standins import Input, StandIns, sizes_in
-from optdsl.frontends.lsp.trial import Step, Trial
+from optdsl.frontends.checking.probe import Doubt
+from optdsl.frontends.checking.standins import Input, StandIns, sizes_in
+from optdsl.frontends.checking.trial import Step, Trial
 from optdsl.model.atom import Curvature
 from optdsl.model.expression import Constant, Expression
 from optdsl.model.problem import Constraint, Problem

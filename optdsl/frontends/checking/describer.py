@@ -1,18 +1,16 @@
-"""Values and functions in words, and the words that can be typed."""
+"""A model's names and expressions in words: their shape, sign and curvature."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from optdsl.analysis.calls import SPECIAL
 from optdsl.analysis.curvature import Curvatures
 from optdsl.analysis.ranges import KnownRanges
 from optdsl.analysis.scope import Thing
-from optdsl.atoms.table import FUNCTIONS
 from optdsl.diagnostics import ModelError
-from optdsl.frontends.lsp.probe import Doubt
-from optdsl.frontends.lsp.standins import sizes_in
-from optdsl.frontends.lsp.survey import Survey
+from optdsl.frontends.checking.probe import Doubt
+from optdsl.frontends.checking.standins import sizes_in
+from optdsl.frontends.checking.survey import Survey
 from optdsl.model.atom import ANYTHING, Curvature, Interval
 from optdsl.model.constants import LabelConstant, SparseConstant
 from optdsl.model.expression import Apply, Expression
@@ -20,17 +18,8 @@ from optdsl.model.index_set import IndexSet, Range
 from optdsl.model.table import Table
 from optdsl.model.value import Value
 from optdsl.syntax import tree
-from optdsl.syntax.lexer import KEYWORDS
 from optdsl.syntax.printer import to_text
 
-# The signature and summary of each function.
-HELP = {
-    **{name: (own.signature, own.summary) for name, own in FUNCTIONS.items()},
-    **{name: (own.signature, own.summary) for name, own in SPECIAL.items()},
-    "read": ('read("file.csv")', "The contents of a data file."),
-    "dual": ("dual(name)", "The multiplier of a constraint or a bound, once the model is solved."),
-}
-WORDS = sorted(KEYWORDS - {"subject", "to"} | {"subject to"})
 _CURVATURES = {
     Curvature.AFFINE: "affine",
     Curvature.CONVEX: "convex",

@@ -12,8 +12,8 @@ from optdsl.analysis.names import Declaration, constraint_name
 from optdsl.analysis.relations import constraints_of
 from optdsl.analysis.statements import Analysis
 from optdsl.diagnostics import Diagnostic, ModelError, blaming
-from optdsl.frontends.lsp.probe import Doubt, Probe, Unavailable
-from optdsl.frontends.lsp.standins import Input, StandIns
+from optdsl.frontends.checking.probe import Doubt, Probe, Unavailable
+from optdsl.frontends.checking.standins import Input, StandIns
 from optdsl.model.expression import Expression
 from optdsl.model.problem import Constraint
 from optdsl.syntax import tree

@@ -1,0 +1,58 @@
+"""The commands of the prompt, and what `help` says about them and about functions."""
+
+from __future__ import annotations
+
+import textwrap
+from collections import defaultdict
+
+from optdsl.atoms.table import FUNCTIONS
+from optdsl.diagnostics import closest, error
+from optdsl.frontends.vocabulary import HELP
+
+# The argument and the summary of each command.
+COMMANDS = {
+    "solve": ("[SOLVER]", "solve the model; expressions then show their values"),
+    "check": ("[--tree]", "prove the model convex, and give its class, sizes and rewrites"),
+    "list": ("", "print the model"),
+    "drop": ("NAME...", "remove declarations, constraints, or the `objective`"),
+    "undo": ("", "take back the last change"),
+    "load": ("FILE", "replace the model by that of a file"),
+    "save": ("FILE", "write the model; `save!` may replace another file"),
+    "dual": ("", "print the Lagrange dual"),
+    "kkt": ("[--exact] [--at x=1]", "print the KKT conditions, solve them, or test a point"),
+    "plot": ("[EXPRESSION] [FILE]", "draw the answer into a .png, .svg or .pdf file"),
+    "reset": ("", "start again"),
+    "help": ("[FUNCTION]", "this page, or what a function means; `help functions` lists them"),
+    "quit": ("", "leave; so does Ctrl-D"),
+}
+_INTRODUCTION = """Type statements to build a model. A name or a label that is entered again is replaced.
+
+  var x[3] >= 0
+  minimize ||x - [1, -2, 3]||^2
+  budget: sum(x) <= 2
+  solve
+
+An expression alone shows its shape, sign and curvature, or its value after `solve`.
+"""
+
+
+def help_on(word: str) -> list[str]:
+    if not word:
+        rows = (f"  {f'{name} {argument}':26}{summary}" for name, (argument, summary) in COMMANDS.items())
+        return [_INTRODUCTION, *rows]
+    if word == "functions":
+        families = defaultdict(list)
+        for name in HELP:
+            families[FUNCTIONS[name].family if name in FUNCTIONS else "Sets, data and multipliers"].append(name)
+        return [f"{title}\n{_indented(', '.join(names))}" for title, names in families.items()]
+    pages = [(f"{word} {COMMANDS[word][0]}".strip(), COMMANDS[word][1])] if word in COMMANDS else []
+    pages += [HELP[word]] if word in HELP else []
+    if not pages:
+        near = closest(word, [*HELP, *COMMANDS])
+        hint = f"did you mean `{near}`?" if near else "`help functions` lists them"
+        raise error("unknown-name", f"there is no function or command `{word}`", hint=hint)
+    return [f"{title}\n{_indented(summary)}" for title, summary in pages]
+
+
+def _indented(text: str) -> str:
+    return textwrap.fill(text, 80, initial_indent="  ", subsequent_indent="  ")

@@ -1,0 +1,14 @@
+"""The functions and keywords that can be typed, for help and completion."""
+
+from optdsl.analysis.calls import SPECIAL
+from optdsl.atoms.table import FUNCTIONS
+from optdsl.syntax.lexer import KEYWORDS
+
+# The signature and summary of each function.
+HELP = {
+    **{name: (own.signature, own.summary) for name, own in FUNCTIONS.items()},
+    **{name: (own.signature, own.summary) for name, own in SPECIAL.items()},
+    "read": ('read("file.csv")', "The contents of a data file."),
+    "dual": ("dual(name)", "The multiplier of a constraint or a bound, once the model is solved."),
+}
+WORDS = sorted(KEYWORDS - {"subject", "to"} | {"subject to"})
