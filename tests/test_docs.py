@@ -1,7 +1,9 @@
-"""Every example, and every model and Python snippet in the manual, runs."""
+"""Every example runs, and so does every model, command, transcript and Python snippet in the manual."""
 
+import io
 import re
 import shlex
+import sys
 from pathlib import Path
 
 import pytest
@@ -16,6 +18,12 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+
+
+def missing(shown, text):
+    """The shown lines that the text lacks, in this order. Dots stand for other lines, such as those with times."""
+    lines = iter(text.splitlines())
+    return [line for line in shown if line.strip() != "..." and line not in lines]
 
 
 def named(paths):
@@ -49,19 +57,41 @@ def test_python_snippets(page, beside_examples):
 
 @pytest.mark.parametrize("page", **named([page for page in PAGES if blocks(page, "console")]))
 def test_commands_print_what_the_page_shows(page, beside_examples, capsys):
-    """Each shown line is printed, in order; a line of dots stands for others, such as those with times."""
     for block in blocks(page, "console"):
         command, *shown = block.splitlines()
         main(shlex.split(command.removeprefix("$ optdsl")))
-        printed = iter("".join(capsys.readouterr()).splitlines())
-        assert [line for line in shown if line.strip() != "..." and line not in printed] == []
+        assert missing(shown, "".join(capsys.readouterr())) == []
+
+
+def test_the_repl_answers_as_its_page_shows(capsys, monkeypatch):
+    lines = blocks(ROOT / "docs" / "repl.md", "text")[0].splitlines()
+    typed = "\n".join(line.removeprefix("opt> ") for line in lines if line.startswith("opt> "))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(typed.encode())))
+    assert main([]) == 0
+    assert missing([line for line in lines if not line.startswith("opt> ")], capsys.readouterr().out) == []
+
+
+def test_excerpts_are_in_their_files():
+    pattern = re.compile(r"^```text (\S+)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+    excerpts = [found for page in PAGES for found in pattern.findall(page.read_text(encoding="utf-8"))]
+    assert excerpts
+    for name, excerpt in excerpts:
+        assert missing(excerpt.splitlines(), (ROOT / name).read_text(encoding="utf-8")) == []
+
+
+def test_no_command_escapes_as_plain_text():
+    assert [block for page in PAGES for block in blocks(page, "text") if re.match(r"(\$ )?optdsl ", block)] == []
 
 
 @pytest.mark.parametrize("page", **named(PAGES))
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", prose):
+        target = page.parent / name if name else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8").lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
 
 
 def test_the_page_of_limits_gives_every_limit():

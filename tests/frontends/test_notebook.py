@@ -1,12 +1,16 @@
 """`%%opt`, in a notebook that a real kernel runs."""
 
+import re
 from pathlib import Path
 
 import nbformat
 import pytest
 from nbclient import NotebookClient
 
+ROOT = Path(__file__).parents[2]
+MANUAL = re.findall(r"```ipython\n(.*?)```", (ROOT / "docs" / "notebook.md").read_text(encoding="utf-8"), re.DOTALL)
 CELLS = {
+    **dict(zip(("manual data", "manual model"), MANUAL, strict=True)),
     "load": "%load_ext optdsl\nimport numpy as np\nc, n, need, a = np.array([2.0, 1, 3]), 99, 4, 5",
     "solve": "%%opt plan\nparam c[n]\nparam need = 1\nvar x[n] >= 0\nminimize c'x + a\nsubject to all: sum(x) >= need",
     "use": "print(plan.objective, plan.dual('all'))",
@@ -23,7 +27,7 @@ CELLS = {
 @pytest.fixture(scope="module")
 def outputs():
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source) for source in CELLS.values()])
-    resources = {"metadata": {"path": Path(__file__).parents[2]}}
+    resources = {"metadata": {"path": ROOT}}
     NotebookClient(notebook, timeout=90, allow_errors=True, resources=resources).execute()
     return {name: cell.outputs for name, cell in zip(CELLS, notebook.cells, strict=True)}
 
@@ -34,6 +38,10 @@ def test_a_cell_shows_mathematics_its_data_and_tables(outputs):
     assert taken.text == "from the notebook: c, need, a\n"
     assert "<table>" in result.data["text/html"]
     assert "objective = 9" in result.data["text/html"]
+
+
+def test_the_cells_of_the_manual(outputs):
+    assert "objective = 1<" in outputs["manual model"][-1].data["text/html"]
 
 
 def test_names_are_bound(outputs):
