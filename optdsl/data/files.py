@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import gzip
 import os
-import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from optdsl.data import readers
+from optdsl.data.content import read_content
 from optdsl.data.options import Options
-from optdsl.diagnostics import ModelError, closest, error
-from optdsl.limits import MAX_FILE_BYTES
+from optdsl.diagnostics import ModelError, error
 
-_CHUNK = 1 << 24
 _LAYOUT = ("skip", "footer", "header", "decimal", "dates", "text")
 _DELIMITED = (*_LAYOUT, "delimiter", "encoding")
 
@@ -58,7 +55,7 @@ def locate(name: str, folder: Path | None, confined: bool) -> Path:
 def read(path: Path, options: Mapping[str, str | float]) -> object:
     """The file's contents, for the functions of `convert`."""
     source = path.name
-    content = _content(path)
+    content = read_content(path)
     suffix = str(options.get("format") or Path(source.lower().removesuffix(".gz")).suffix[1:])
     form = _FORMATS.get(_SYNONYMS.get(suffix, suffix))
     if form is None:
@@ -72,22 +69,3 @@ def read(path: Path, options: Mapping[str, str | float]) -> object:
     except Exception as fault:  # each library has its own, mostly undocumented, ways to fail on a damaged file
         reason = str(fault).partition("\n")[0][:200] or type(fault).__name__
         raise error("data", f"cannot read {source} as {suffix}: {reason}") from None
-
-
-def _content(path: Path) -> bytes:
-    chunks, size = [], 0
-    is_packed = path.suffix.lower() == ".gz"
-    try:
-        size_on_disk = path.stat().st_size
-        with gzip.open(path) if is_packed else path.open("rb") as file:
-            while max(size, size_on_disk) <= MAX_FILE_BYTES and (chunk := file.read(_CHUNK)):
-                chunks.append(chunk)
-                size += len(chunk)
-    except FileNotFoundError:
-        suggestion = closest(path.name, os.listdir(path.parent)) if os.access(path.parent, os.R_OK) else None
-        hint = f'did you mean "{suggestion}"?' if suggestion else None
-        raise error("data", f"there is no file {path}", hint=hint) from None
-    except (OSError, EOFError, zlib.error) as fault:
-        raise error("data", f"cannot read {path}: {getattr(fault, 'strerror', None) or fault}") from None
-    readers.check_bytes(max(size, size_on_disk), path.name)
-    return b"".join(chunks)

@@ -13,6 +13,9 @@ from optdsl.data.frame import Frame
 from optdsl.diagnostics import error
 from optdsl.model.labels import Label
 
+# How the name begins that pandas gives an index without one when it writes Parquet.
+UNNAMED_INDEX = "__index_level_"
+
 
 def library_of(datum: object) -> str | None:
     """The name of pandas or Polars for their objects, subclasses included."""
@@ -65,15 +68,15 @@ def _pandas_column(series: Any) -> Column:
     return ListColumn(np.where(series.isna(), np.array(None), cells).tolist())
 
 
-def from_polars(datum: Any, source: str) -> Frame:
+def from_polars(datum: Any, source: str, index_names: Sequence[str] = ()) -> Frame:
     import polars
 
     table = datum.to_frame() if isinstance(datum, polars.Series) else datum.lazy().collect()
     has_header = table.columns != [f"column_{place}" for place in range(table.width)]
     names = _names(table.columns, source) if has_header else _numbered(table.width)
-    # So pandas calls an index without a name when it writes Parquet.
-    index = tuple(place for place, name in enumerate(table.columns) if name.startswith("__index_level_"))
-    names = ["" if place in index else name for place, name in enumerate(names)]
+    unnamed = [name for name in table.columns if name.startswith(UNNAMED_INDEX)]
+    index = tuple(map(table.columns.index, index_names or unnamed))
+    names = ["" if own in unnamed else name for own, name in zip(table.columns, names, strict=True)]
     return Frame(source, [_polars_column(series) for series in table], names, has_header, index)
 
 

@@ -85,8 +85,8 @@ def _sparse(matrix: Any, name: str) -> Constant:
     check_size((max(matrix.shape),))
     size = prod(matrix.shape)
     if SMALLEST_BLOCK <= size <= min(matrix.nnz / DENSE_SHARE, MAX_ARRAY_ENTRIES):  # it would become a block anyway
-        cells = matrix.toarray(order="C").astype(np.float64, copy=False)
-        if not np.isnan(cells).any():
+        cells = matrix.astype(np.float64, copy=False).toarray(order="C")
+        if not isnan(cells.min()):
             return Constant(cells)
     constant = SparseConstant.from_scipy(matrix)
     bad = constant.places[np.isnan(constant.entries)]

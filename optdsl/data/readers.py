@@ -6,13 +6,17 @@ import io
 import re
 import warnings
 from collections import Counter
+from collections.abc import Sequence
+from json import loads
 from typing import Any
 
 import numpy as np
 
 from optdsl.data.cells import folded
+from optdsl.data.content import check_bytes
 from optdsl.data.delimited import read_delimited
-from optdsl.data.objects import from_polars
+from optdsl.data.frame import Frame
+from optdsl.data.objects import UNNAMED_INDEX, from_polars
 from optdsl.data.options import Options
 from optdsl.data.plain import plain_value
 from optdsl.data.sheet import Sheet
@@ -21,12 +25,8 @@ from optdsl.diagnostics import error
 from optdsl.extras import require
 from optdsl.limits import MAX_FILE_BYTES, check_size
 
+_USUAL = ("ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252")
 _NOT_NUMBERS = re.compile(rb"^(?! *%)(?:[-+.0-9e \t\r]++|inf(?:inity)?|nan)*+[^\n]", re.MULTILINE | re.IGNORECASE)
-
-
-def check_bytes(size: int, source: str) -> None:
-    if size > MAX_FILE_BYTES:
-        raise error("limit", f"{source} holds more than the limit of {MAX_FILE_BYTES:,} bytes")
 
 
 def _check_archive(content: bytes, source: str) -> None:
@@ -37,19 +37,18 @@ def _check_archive(content: bytes, source: str) -> None:
 
 
 def _text(content: bytes, source: str, options: Options) -> str:
-    encoding = options.encoding or ("ascii" if content.isascii() else _encoding(content))
+    import chardet
+
+    encoding = (
+        options.encoding or chardet.detect(content, max_bytes=MAX_FILE_BYTES, include_encodings=_USUAL)["encoding"]
+    )
+    if encoding is None:
+        raise error("data", f"{source} is not plain text", hint='if it is text, try `read` with encoding="utf-16-le"')
     try:
         return content.decode(encoding).removeprefix("\N{BYTE ORDER MARK}")
     except (UnicodeError, LookupError):
         hint = 'save it as UTF-8, or name its encoding, as in read(..., encoding="cp1252")'
         raise error("data", f"{source} is not text in the encoding {encoding}", hint=hint) from None
-
-
-def _encoding(content: bytes) -> str:
-    import chardet
-
-    usual = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
-    return chardet.detect(content, max_bytes=len(content), include_encodings=usual)["encoding"] or "utf-8"
 
 
 def csv(content: bytes, source: str, options: Options) -> Sheet:
@@ -98,14 +97,28 @@ def parquet(content: bytes, source: str, options: Options) -> object:
     try:
         table = polars.scan_parquet(io.BytesIO(content))
         check_size((table.select(polars.len()).collect().item(), len(table.collect_schema())), "cells")
-        return from_polars(table.collect(), source)
+        layout = loads(polars.read_parquet_metadata(io.BytesIO(content)).get("pandas", "{}"))
+        return _with_pandas_index(table.collect(), layout.get("index_columns", ()), source)
     except polars.exceptions.PanicException:  # which is no Exception
         raise error("data", f"cannot read {source} as parquet: the file is damaged") from None
 
 
-def json(content: bytes, source: str, options: Options) -> object:
-    from json import loads
+def _with_pandas_index(table: Any, levels: Sequence[Any], source: str) -> Frame:
+    """pandas notes which columns are its index. Evenly spaced labels are in that note alone, as a range."""
+    import polars
 
+    index = [level for level in levels if level in table.columns]
+    for level in levels:
+        if isinstance(level, dict) and (level["start"], level["step"], level["name"]) != (0, 1, None):
+            labels = range(level["start"], level["stop"], level["step"])
+            name = UNNAMED_INDEX if level["name"] is None else str(level["name"])
+            if len(labels) == table.height and name not in table.columns:  # other tools keep a stale note
+                table = table.with_columns(polars.Series(name, labels))
+                index.append(name)
+    return from_polars(table, source, index)
+
+
+def json(content: bytes, source: str, options: Options) -> object:
     def without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
         mapping = dict(pairs)
         if len(mapping) < len(pairs):
@@ -119,6 +132,8 @@ def json(content: bytes, source: str, options: Options) -> object:
 def numpy(content: bytes, source: str, options: Options) -> object:
     if content.startswith(np.lib.format.MAGIC_PREFIX):
         return np.load(io.BytesIO(content), allow_pickle=False)
+    if not content.startswith(b"PK"):
+        raise error("data", f"cannot read {source}: it is not a NumPy file", hint='if it is text, add format="txt"')
     _check_archive(content, source)
     with np.load(io.BytesIO(content), allow_pickle=False) as archive:
         if not {"format", "shape", "data"} <= set(archive):

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import gzip
-import zlib
+from io import BytesIO, TextIOWrapper
+from pathlib import Path
 
 import numpy as np
 
+from optdsl.data.content import read_content
 from optdsl.diagnostics import Source, Span, error
 from optdsl.formats.cbf import read_cbf
 from optdsl.formats.lp import read_lp
@@ -14,10 +15,8 @@ from optdsl.formats.mps import read_mps
 from optdsl.formats.problem import Problem
 from optdsl.formats.quadratic_cones import with_cones_recognised
 from optdsl.formats.sdpa import read_sdpa
-from optdsl.limits import MAX_FILE_BYTES
 
 _READERS = {"mps": read_mps, "lp": read_lp, "cbf": read_cbf, "sdpa": read_sdpa}
-_CHUNK = 1 << 24
 _REPLACED = "\N{REPLACEMENT CHARACTER}"
 
 
@@ -38,17 +37,7 @@ def parse(source: Source, format: str) -> Problem:
 
 def _text_of(path: str) -> str:
     """Bytes that are not UTF-8 are replaced: they are harmless in comments."""
-    opener = gzip.open if path.lower().endswith(".gz") else open
-    chunks, size = [], 0
-    try:
-        with opener(path, "rt", encoding="utf-8-sig", errors="replace") as file:
-            while chunk := file.read(_CHUNK):
-                chunks.append(chunk)
-                if (size := size + len(chunk)) > MAX_FILE_BYTES:
-                    raise error("limit", f"{path} holds more than the limit of {MAX_FILE_BYTES:,} bytes")
-    except (OSError, EOFError, zlib.error) as fault:
-        raise error("data", f"cannot read {path}: {getattr(fault, 'strerror', None) or fault}") from None
-    return "".join(chunks)
+    return TextIOWrapper(BytesIO(read_content(Path(path))), "utf-8-sig", errors="replace").read()
 
 
 def _whole_line(source: Source, number: int) -> Span:

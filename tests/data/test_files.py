@@ -1,5 +1,6 @@
 import gzip
 import io
+import json
 import pickle
 from datetime import date
 
@@ -10,10 +11,11 @@ import pytest
 from scipy import io as scipy_io
 from scipy import sparse
 
-from optdsl.data import files, readers
+from optdsl.data import files
 from optdsl.data.convert import natural, to_table, to_value
 from optdsl.diagnostics import ModelError
 from optdsl.model.constants import SparseConstant
+from optdsl.model.index_set import IndexSet
 
 MATRIX = np.array([[1.5, 0, 0], [0, 0, 2]])
 ROWS = [["name", "day", "cost"], ["007", date(2026, 3, 4), 1.5], [12, date(2026, 3, 5), 2]]
@@ -140,8 +142,7 @@ def test_a_missing_file(tmp_path):
 
 
 def test_the_size_limit_holds_after_decompression(load, monkeypatch):
-    for module in files, readers:
-        monkeypatch.setattr(module, "MAX_FILE_BYTES", 1000)
+    monkeypatch.setattr("optdsl.data.content.MAX_FILE_BYTES", 1000)
     packed = written(lambda file: np.savez_compressed(file, a=np.zeros(1000)))
     for name, content in ("f.csv.gz", gzip.compress(b"1\n" * 1000)), ("f.npz", packed), ("f.csv", "1\n" * 1000):
         with pytest.raises(ModelError, match=r"error\[limit\]"):
@@ -173,3 +174,32 @@ def test_matrix_market_entries_are_read_in_full_or_refused(load):
 def test_the_index_that_pandas_saves_is_no_column(load):
     content = written(pl.DataFrame({"u": [1.5, 2], "__index_level_0__": [7, 3]}).write_parquet)
     assert to_value(load(content, "f.parquet"), "X", [None, None]).expression.value.tolist() == [[1.5], [2]]
+
+
+def pandas_parquet(columns, *levels):
+    note = {"pandas": json.dumps({"index_columns": levels})}
+    return written(lambda file: pl.DataFrame(columns).write_parquet(file, metadata=note))
+
+
+def span(name, start, stop, step=1):
+    return {"kind": "range", "name": name, "start": start, "stop": stop, "step": step}
+
+
+@pytest.mark.parametrize(
+    ("columns", "level"),
+    [
+        ({"cost": [4.0, 2, 7]}, span("year", 2020, 2023)),
+        ({"cost": [7.0, 2, 4]}, span(None, 2022, 2019, -1)),
+        ({"cost": [7.0, 4, 2], "year": [2022, 2020, 2021]}, "year"),
+        ({"cost": [7.0, 4, 2], "__index_level_0__": [2022, 2020, 2021]}, "__index_level_0__"),
+    ],
+)
+def test_parquet_keeps_the_index_of_pandas(load, columns, level):
+    frame = load(pandas_parquet(columns, level), "f.parquet")
+    assert to_value(frame, "cost", [IndexSet.of([2021, 2020, 2022])]).expression.value.tolist() == [2, 4, 7]
+
+
+@pytest.mark.parametrize("level", [span(None, 0, 2), span("year", 2020, 2030), "gone"])
+def test_a_default_or_stale_index_in_parquet_labels_nothing(load, level):
+    table = to_table(load(pandas_parquet({"cost": [4.0, 2]}, level), "f.parquet"), "t", ())
+    assert (table.keys.members(), table.columns.members()) == ([1, 2], ["cost"])

@@ -6,7 +6,6 @@ import pytest
 
 from optdsl import formats
 from optdsl.diagnostics import ModelError
-from optdsl.formats import reading
 
 OPTIMA = {"bakery.mps": 47.5, "bakery.lp": 47.5, "cones.cbf": 10.5, "blocks.dat-s": 4.1}
 SAVED = {
@@ -39,12 +38,12 @@ def test_unreadable_files_name_the_cause(samples, refusal, tmp_path):
     assert ".gz" in refusal(gzip.compress(text.encode()), "mps")["hint"]
     assert "ended before" in refusal(gzip.compress(text.encode())[:-20], "mps.gz")["message"]
     assert "standard problem file" in refusal(text, "txt")["message"]
-    with pytest.raises(ModelError, match="No such file"):
+    with pytest.raises(ModelError, match="there is no file"):
         formats.read(tmp_path / "absent.lp")
 
 
 def test_the_size_limit_counts_unpacked_text(refusal, monkeypatch):
-    monkeypatch.setattr(reading, "MAX_FILE_BYTES", 1000)
+    monkeypatch.setattr("optdsl.data.content.MAX_FILE_BYTES", 1000)
     assert refusal(gzip.compress(b" " * 2000), "lp.gz")["code"] == "limit"
 
 
