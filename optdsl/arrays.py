@@ -37,3 +37,9 @@ def generic(count: int) -> Floats:
 def sum_by(groups: Ints, values: Floats, count: int) -> Floats:
     """The sum of the values in each of `count` groups."""
     return np.bincount(groups, values, count).astype(np.float64, copy=False)
+
+
+def triangle_position(i: Ints, j: Ints) -> Ints:
+    """Where entry (i, j) of a symmetric matrix stands in its lower triangle, listed by rows."""
+    row: Ints = np.maximum(i, j)
+    return row * (row + 1) // 2 + np.minimum(i, j)

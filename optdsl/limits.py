@@ -2,7 +2,9 @@
 
 from math import prod
 
-from optdsl.arrays import Shape
+import numpy as np
+
+from optdsl.arrays import Ints, Shape, join
 from optdsl.diagnostics import error
 
 MAX_SOURCE_CHARACTERS = 5_000_000
@@ -25,3 +27,10 @@ def check_size(shape: Shape, what: str = "entries", most: int = MAX_ARRAY_ENTRIE
             f"this needs {prod(shape):,} {what}, and the limit is {most:,}",
             hint="index over a set of the tuples that occur, or supply the data as a sparse matrix",
         )
+
+
+def limited_join(wanted: Ints, keys: Ints, key_count: int, what: str) -> tuple[Ints, Ints]:
+    """`join`, unless there are too many pairs."""
+    if len(wanted) * len(keys) > MAX_ARRAY_ENTRIES:
+        check_size((int(np.bincount(keys, minlength=key_count)[wanted].sum()),), what)
+    return join(wanted, keys, key_count)

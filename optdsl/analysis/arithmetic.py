@@ -10,7 +10,7 @@ from optdsl.atoms.exponential import EXP, LOG
 from optdsl.atoms.logic import REMAINDER
 from optdsl.atoms.powers import power
 from optdsl.diagnostics import Span, error
-from optdsl.model.algebra import contract
+from optdsl.model.algebra import contract, outer
 from optdsl.model.expression import Constant, Expression, add
 from optdsl.model.value import Value, align, matched
 
@@ -31,7 +31,7 @@ def negated(expression: Expression, span: Span | None) -> Expression:
 
 
 def _is_row(values: Sequence[Value]) -> bool:
-    return all(value.is_row for value in values if value.axes) and any(value.is_row for value in values)
+    return {value.is_row for value in values if value.axes} == {True}
 
 
 def transposed(value: Value, span: Span) -> Value:
@@ -51,7 +51,7 @@ def binary(operator: str, left: Value, right: Value, span: Span) -> Value:
     if operator == "^" and (left.axes or right.axes):
         array, hint = left if left.axes else right, "`.^` works by element"
         if left.rank == 1:
-            hint += f", and the squared length is ||{_words(left)}||^2"
+            hint += f", and the squared length is ||{left.written}||^2"
         raise error("shape", f"`^` needs scalars, but {array.text} is {array.description}", span, hint)
     (a, b), axes = align([left, right], span)
     if operator in ("/", "./"):
@@ -61,10 +61,6 @@ def binary(operator: str, left: Value, right: Value, span: Span) -> Value:
     else:
         result = REMAINDER(a, b) if operator == "%" else a * b
     return Value(result, axes, _is_row([left, right]))
-
-
-def _words(value: Value) -> str:
-    return value.span.text if value.span else "..."
 
 
 def _quotient(dividend: Expression, divisor: Expression, span: Span | None) -> Expression:
@@ -92,8 +88,7 @@ def _matrix_product(operator: str, left: Value, right: Value, span: Span) -> Val
     if right.is_row:
         if left.rank == 2 or left.is_row:
             raise error("shape", f"{right.text} is a row, so only a column vector can multiply it from the left", span)
-        column = left.expression.reshape((*left.expression.shape, 1))
-        return Value(column * right.expression.reshape((*right.batch, 1, *right.shape)), left.axes + right.axes)
+        return Value(outer(left.expression, right.expression), left.axes + right.axes)
     if left.rank == 1 and not left.is_row and operator == "*":
         _refuse_column_times(left, right, span)
     if left.shape[-1] != right.shape[0]:
@@ -113,7 +108,7 @@ def _matrix_product(operator: str, left: Value, right: Value, span: Span) -> Val
 
 
 def _refuse_column_times(left: Value, right: Value, span: Span) -> None:
-    a, b = (words if words.replace("_", "").isalnum() else f"({words})" for words in map(_words, (left, right)))
+    a, b = (words if words.replace("_", "").isalnum() else f"({words})" for words in (left.written, right.written))
     if right.rank == 1:
         hint = f"write {a}'{b} for the inner product, or {a} .* {b} for the product by element"
         message = f"{left.text} and {right.text} are both vectors, so `*` could mean two things"

@@ -9,13 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from optdsl.analysis import generators
-from optdsl.analysis.scope import Ranges, Scope, Thing, as_value, label_value
+from optdsl.analysis.scope import Ranges, Scope, Thing, as_value, count_value
 from optdsl.atoms.table import FUNCTIONS
 from optdsl.diagnostics import error
 from optdsl.model.constants import Incomplete
 from optdsl.model.expression import Constant
 from optdsl.model.index_set import IndexSet
-from optdsl.model.labels import Labels
 from optdsl.model.table import Table
 from optdsl.model.value import Value, align
 from optdsl.syntax import tree
@@ -46,7 +45,7 @@ def call(node: tree.Call, scope: Scope) -> Thing:
 def _sized(node: tree.Call, scope: Scope) -> Value:
     """A set serves as a size, as it does in a declaration, and labels that axis."""
     things = [scope.thing(argument) for argument in node.arguments]
-    sizes = [label_value(Labels(np.array(thing.size))) if isinstance(thing, IndexSet) else thing for thing in things]
+    sizes = [count_value(thing.size) if isinstance(thing, IndexSet) else thing for thing in things]
     array = FUNCTIONS[node.function.name].apply(list(map(as_value, sizes, node.arguments)), node.span)
     axes = (thing if isinstance(thing, IndexSet) else axis for axis, thing in zip(array.axes, cycle(things)))
     return Value(array.expression, tuple(axes))
@@ -70,9 +69,7 @@ def _length(node: tree.Call, scope: Scope) -> Value:
     thing = scope.thing(node.arguments[0])
     if isinstance(thing, Table):
         thing = thing.keys
-    if isinstance(thing, IndexSet | Ranges):
-        return label_value(Labels(np.asarray(thing.size)))
-    return label_value(Labels(np.asarray(_first_axis(thing, node).size)))
+    return count_value((thing if isinstance(thing, IndexSet | Ranges) else _first_axis(thing, node)).size)
 
 
 def _first_axis(thing: Thing, node: tree.Call) -> IndexSet:

@@ -12,7 +12,7 @@ from optdsl.arrays import Bools, Floats
 from optdsl.atoms.logic import compare
 from optdsl.diagnostics import Span, error
 from optdsl.model.algebra import interleave
-from optdsl.model.constants import Incomplete, LabelConstant
+from optdsl.model.constants import Incomplete
 from optdsl.model.expression import Constant, Expression, broadcast, spread
 from optdsl.model.labels import Labels
 from optdsl.model.value import Value, align
@@ -53,8 +53,7 @@ def _test(left: tree.Expr, operator: str, right: tree.Expr, scope: Scope, span: 
 
 
 def _is_text(expression: Expression) -> bool:
-    cells = expression.cells if isinstance(expression, Incomplete) else expression
-    return isinstance(cells, LabelConstant) and cells.is_text
+    return (expression.cells if isinstance(expression, Incomplete) else expression).is_text
 
 
 def _comparable(a: Expression, b: Expression, operator: str, span: Span) -> tuple[Expression, Expression]:

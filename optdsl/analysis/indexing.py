@@ -62,8 +62,8 @@ def _subscript(node: tree.Expr, scope: Scope) -> _Subscript:
         return _Subscript(tuple(map(labels_of, thing.parts)), (), node.span)
     if isinstance(thing, Ranges):
         size = int(thing.size.max(initial=0))
+        check_size((int(thing.size.sum(dtype=np.float64)),))
         if (thing.size != size).any():
-            check_size((int(thing.size.sum(dtype=np.float64)),))
             raise Ragged
         return _Subscript((Labels(thing.first[..., None] + np.arange(size)),), (one_to(size),), node.span)
     value = as_value(thing, node)
@@ -75,8 +75,7 @@ def _subscript(node: tree.Expr, scope: Scope) -> _Subscript:
 
 def _picks(axes: Sequence[IndexSet], subscripts: list[_Subscript], node: tree.Index) -> list[_Pick]:
     """An axis over tuples takes one subscript for each place, or one that is a tuple."""
-    picks, name = [], node.base.span.brief
-    remaining = subscripts[::-1]
+    picks, base, remaining = [], node.base.span, subscripts[::-1]
     for axis in axes:
         if not remaining:
             break
@@ -95,20 +94,20 @@ def _picks(axes: Sequence[IndexSet], subscripts: list[_Subscript], node: tree.In
             remaining.append(_Subscript(parts[axis.arity :], (), span))
             parts = parts[: axis.arity]
         if axis.size == 0 and parts and not broadcast(*(part.codes.shape for part in parts)).count(0):
-            raise error("index", f"`{name}` has no entries", span)
+            raise error("index", f"`{base.brief}` has no entries", span)
         if parts and len(parts) != axis.arity:
             hint: str | None = "go through a set of tuples, or select a part of it, with a pattern: `for (k, j) in S`"
             raise error(
-                "index", f"`{name}` is indexed here by {axis}, so it takes {axis.arity} label(s)", node.span, hint
+                "index", f"`{base.brief}` is indexed here by {axis}, so it takes {axis.arity} label(s)", node.span, hint
             )
         is_slice = len(own) == 1 and isinstance(own[0], Range) and not parts[0].pool
         within = one_to(axis.size) if is_slice and _is_text(axis) else axis  # dates, say, are sliced by position
         positions = within.positions(parts) if parts else np.arange(axis.size)
         if (positions < 0).any():
-            raise _outside(name, within, parts, positions, span)
+            raise _outside(base.brief, within, parts, positions, span)
         picks.append(_Pick(positions, own if parts else (axis,)))
     if remaining:
-        count = sum(axis.arity for axis in axes)
+        name, count = base.brief, sum(axis.arity for axis in axes)
         hint = f"to multiply by a list, write {name}*[...]" if isinstance(node.base, tree.Transpose) else None
         if not axes:
             hint = "an array is declared with its size, as in `var x[3]`"
@@ -147,9 +146,7 @@ def _take(value: Value, picks: list[_Pick]) -> Value:
     while picks and picks[-1].axes == (value.axes[len(picks) - 1],) and _is_whole(picks[-1], sizes[len(picks) - 1]):
         picks = picks[:-1]
     if isinstance(expression, SparseConstant) and len(picks) == value.rank == 2 and not picks[1].axes and picks[0].axes:
-        expression, sizes, picks = expression.transpose(), sizes[::-1], picks[::-1]  # so that a column stays sparse
-        value = Value(expression, value.axes[::-1])
-        return _take(value, picks)
+        return _take(Value(expression.transpose(), value.axes[::-1]), picks[::-1])  # so that a column stays sparse
     axes = tuple(axis for pick in picks for axis in pick.axes)
     rows = np.arange(prod(value.batch)).reshape(value.batch + (1,) * len(axes)) if value.batch else None
     before = 0

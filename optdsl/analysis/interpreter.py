@@ -129,13 +129,15 @@ class Interpreter:
         )
 
     def _sum(self, node: tree.Sum, scope: Scope) -> Value:
-        if sum(isinstance(term, tree.SetOf) or self._names_a_set(term, scope) for term in node.terms) > 1:
+        if len([term for term in node.terms if self._is_set(term, scope)]) > 1:
             hint = "write `union` or `minus`; len(S) is the number of members"
             raise error("type", "sets cannot be added or subtracted", node.span, hint)
         return arithmetic.signed_sum([scope.operand(term) for term in node.terms], node.signs, node.span)
 
-    def _names_a_set(self, node: tree.Expr, scope: Scope) -> bool:
-        thing = self._name(node, scope) if isinstance(node, tree.Name) else None
+    def _is_set(self, node: tree.Expr, scope: Scope) -> bool:
+        if not isinstance(node, tree.Name):
+            return isinstance(node, tree.SetOf)
+        thing = self._name(node, scope)
         return isinstance(thing, IndexSet) and not thing.dimensions
 
     def _binary(self, node: tree.Binary, scope: Scope) -> Thing:
@@ -161,13 +163,8 @@ class Interpreter:
         base = scope.thing(node.base)
         if not isinstance(base, Table):
             words = node.base.span.brief
-            hint = (
-                f"the transpose is {words}'"
-                if node.name == "T"
-                else f"a bound's multiplier is dual({node.span.brief})"
-                if node.name in ("lower", "upper")
-                else None
-            )
+            of_bound = f"a bound's multiplier is dual({node.span.brief})"
+            hint = {"T": f"the transpose is {words}'", "lower": of_bound, "upper": of_bound}.get(node.name)
             raise error("type", f"`{words}` is not a table, so it has no column `{node.name}`", node.span, hint)
         return base.column(node.name)
 

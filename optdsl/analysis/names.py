@@ -20,7 +20,9 @@ Declaration = (
     | tree.FunctionDeclaration
 )
 
+BOUND_NAMES = {">=": "lower", "<=": "upper", "psd": "psd"}
 _MOST_DIAGNOSTICS = 10
+_E, _F, _T = map(tree.Name, "eFT")
 _OTHER_SPELLINGS = {
     "ln": "log",
     "logsumexp": "log_sum_exp",
@@ -71,6 +73,8 @@ class Names:
         if isinstance(node, tree.Name):
             if node.name not in bound:
                 self._use(node, bound)
+        elif isinstance(node, tree.Number):
+            pass
         elif isinstance(node, tree.Call):
             self._call(node, bound)
         elif isinstance(node, tree.Generator):
@@ -80,7 +84,7 @@ class Names:
             self.faults.append(
                 Diagnostic("unknown-name", f"`{name}` is not declared", node.span, f"{meaning} is {fix}", (fix,))
             )
-        elif not isinstance(node, tree.Number):
+        else:
             for child in children(node):
                 self.visit(child, bound)
 
@@ -119,7 +123,7 @@ class Names:
         name = node.function.name
         if name == "dual" and name not in self.known:
             target = node.arguments[0] if len(node.arguments) == 1 else node
-            if target.span.brief.replace(" ", "") not in self.constraints:
+            if dotted_name(target) not in self.constraints:
                 hint = "`dual` takes the name of a constraint or a bound, as in dual(margin) or dual(x.lower)"
                 self._unknown(f"there is no constraint `{target.span.brief}`", target, self.constraints, hint)
             return
@@ -192,15 +196,22 @@ class Names:
 
 def _habit(node: tree.Node) -> tuple[str, str, str] | None:
     """Notation from paper that reads as a name here: the name, what it means there, and what to write."""
-    if isinstance(node, tree.Norm) and node.order == tree.Name("F"):
+    if isinstance(node, tree.Norm) and node.order == _F:
         return "F", "the Frobenius norm", f"||{node.operand.span.text}||_fro"
     if not (isinstance(node, tree.Binary) and node.operator in ("^", ".^")):
         return None
-    if node.right == tree.Name("T"):
+    if node.right == _T:
         return "T", "the transpose", f"{node.left.span.text}'"
-    if node.left == tree.Name("e") and not isinstance(node.right, tree.Number):
+    if node.left == _E and not isinstance(node.right, tree.Number):
         return "e", "the exponential", f"exp({node.right.span.text})"
     return None
+
+
+def dotted_name(node: tree.Expr) -> str:
+    """The `margin` or `x.lower` that `dual` is given."""
+    if isinstance(node, tree.Member):
+        return f"{dotted_name(node.base)}.{node.name}"
+    return node.name if isinstance(node, tree.Name) else node.span.text
 
 
 def constraint_name(statement: tree.Constraint, position: int) -> str:
@@ -258,6 +269,3 @@ def _name_constraints(names: Names, constraints: list[tree.Constraint], declarat
                         Diagnostic("duplicate-name", f"`{name}` is defined twice", condition.span, hint)
                     )
                 names.constraints.add(name)
-
-
-BOUND_NAMES = {">=": "lower", "<=": "upper", "psd": "psd"}

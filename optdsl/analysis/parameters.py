@@ -8,7 +8,7 @@ import numpy as np
 
 from optdsl.analysis import conditions
 from optdsl.analysis.interpreter import Interpreter
-from optdsl.analysis.scope import Scope, label_value
+from optdsl.analysis.scope import Scope, count_value
 from optdsl.arrays import Bools
 from optdsl.atoms.definite import is_psd, is_symmetric
 from optdsl.data.faults import marked
@@ -16,7 +16,7 @@ from optdsl.diagnostics import ModelError, error
 from optdsl.limits import check_size
 from optdsl.model.constants import Incomplete, LabelConstant
 from optdsl.model.index_set import IndexSet, Range, spell
-from optdsl.model.labels import Label, Labels
+from optdsl.model.labels import Label
 from optdsl.model.problem import labels_at
 from optdsl.model.table import Table
 from optdsl.model.value import Value, matched
@@ -48,15 +48,13 @@ def declare_table(node: tree.TableDeclaration, interpreter: Interpreter) -> Tabl
     datum = _supplied(node.name, node.value, interpreter)
     if datum is None:
         raise error("type", "a table is read from a file or supplied as data", node.span, 'write = read("file.csv")')
-    keys: list[Label] = [
-        key.name
-        if isinstance(key, tree.Name)
-        else key.value
-        if isinstance(key, tree.Text)
-        else int(min(key.value, 2**53))
-        for key in node.keys
-    ]
-    return to_table(datum, node.name.name, keys)
+    return to_table(datum, node.name.name, [_column_name(key) for key in node.keys])
+
+
+def _column_name(key: tree.Name | tree.Text | tree.Number) -> Label:
+    if isinstance(key, tree.Number):
+        return int(min(key.value, 2**53))
+    return key.name if isinstance(key, tree.Name) else key.value
 
 
 def declare_parameter(node: tree.ParamDeclaration, interpreter: Interpreter) -> Value:
@@ -90,7 +88,7 @@ def declare_parameter(node: tree.ParamDeclaration, interpreter: Interpreter) -> 
             axis = interpreter.dimensions[size.name] = value.axes[place]
             axis.dimensions += (size.name,)
             is_counted = isinstance(axis, Range) and axis.first == 1
-            interpreter.symbols[size.name] = label_value(Labels(np.array(axis.size))) if is_counted else axis
+            interpreter.symbols[size.name] = count_value(axis.size) if is_counted else axis
         elif axes[place] is None:  # named twice, as in A[n, n]
             value = _along(value, place, scope.index_set(size), node)
     for condition in node.conditions:

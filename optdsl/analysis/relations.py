@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from optdsl.analysis.loops import Loop, enter
 from optdsl.analysis.scope import Scope, refusing_ragged
+from optdsl.atoms.symmetry import asymmetry
 from optdsl.diagnostics import Span, error
-from optdsl.model.evaluate import Point
-from optdsl.model.expression import Constant, Expression, Variable, bottom_up
+from optdsl.model.expression import Constant
 from optdsl.model.problem import Constraint, Relation
 from optdsl.model.value import Value, align, matched
 from optdsl.syntax import tree
@@ -55,8 +53,9 @@ def relate(
         left, right = _square(left, right), _square(right, left)
     (a, b), axes = align([left, right], span)
     g = loop.filled(Value(b - a if relation in (">=", ">>") else a - b, axes))
-    if is_semidefinite and not is_bound:
-        _check_symmetric(g, span)
+    if is_semidefinite and any(part.any() for part in asymmetry(g)):
+        hint = "declare matrix variables `symmetric`, or compare the symmetric part (M + M') / 2"
+        raise error("shape", "the semidefinite order needs a symmetric difference, and this one is not", span, hint)
     return Constraint(name, relation, a, b, g, loop.axes + axes, span, is_bound)
 
 
@@ -71,20 +70,9 @@ def _square(side: Value, other: Value) -> Value:
             "`>=` and `<=` compare by element",
         )
     if not isinstance(side.expression, Constant) or side.expression.value.any():
-        words, order = side.span.text if side.span else "", other.shape[0]
+        words, order = side.written, other.shape[0]
         fixes = [f"({words}) * eye({order})", f"({words}) * ones({order}, {order})"]
         raise error(
             "ambiguous", f"the scalar {side.text} could stand for two matrices", side.span, " or ".join(fixes), fixes
         )
     return side
-
-
-def _check_symmetric(difference: Expression, span: Span) -> None:
-    """Expressions that agree at a generic point agree everywhere."""
-    random = np.random.default_rng(0)
-    variables = [node for node in bottom_up(difference, lambda _: False) if isinstance(node, Variable)]
-    matrices = Point({variable: random.uniform(1, 2, variable.shape) for variable in variables})(difference)
-    sizes = np.abs(matrices)
-    if (np.abs(matrices - matrices.swapaxes(-1, -2)) > 1e-9 * sizes + 1e-12 * sizes.max(initial=0)).any():
-        hint = "declare matrix variables `symmetric`, or compare the symmetric part (M + M') / 2"
-        raise error("shape", "the semidefinite order needs a symmetric difference, and this one is not", span, hint)

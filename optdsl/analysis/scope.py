@@ -76,13 +76,13 @@ class Scope:
 
     def operand(self, node: tree.Expr) -> Value:
         """A value for arithmetic. A dimension that data made a set of text is still its size here, as in 1/m."""
-        thing = self.thing(node)
-        if isinstance(node, tree.Name) and isinstance(thing, IndexSet) and node.name in thing.dimensions:
+        thing = self.evaluator.evaluate(node, self)
+        if isinstance(thing, IndexSet) and isinstance(node, tree.Name) and node.name in thing.dimensions:
             if thing.arity == 1 and not thing.columns[0].pool:
                 fixes = [f"len({node.name})", f"[k for k in {node.name}]"]
                 message = f"the data made `{node.name}` the set {thing}, so it could mean their number or their vector"
                 raise error("ambiguous", message, node.span, "write {} or {}".format(*fixes), fixes)
-            thing = label_value(Labels(np.array(thing.size)))
+            thing = count_value(thing.size)
         return as_value(thing, node)
 
     def index_set(self, node: tree.Expr) -> IndexSet:
@@ -133,8 +133,12 @@ class Scope:
         return Scope(self.evaluator, batch, {name: moved(thing) for name, thing in self.names.items()}, self.indices)
 
 
-def label_value(labels: Labels, *axes: IndexSet) -> Value:
-    return Value(LabelConstant(labels), axes)
+def label_value(labels: Labels) -> Value:
+    return Value(LabelConstant(labels))
+
+
+def count_value(count: int | Ints) -> Value:
+    return label_value(Labels(np.asarray(count)))
 
 
 def members_at(members: IndexSet, positions: Ints) -> Value | Tupled:

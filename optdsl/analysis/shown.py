@@ -8,7 +8,7 @@ import numpy as np
 
 from optdsl.analysis.inputs import Inputs
 from optdsl.analysis.interpreter import Interpreter
-from optdsl.analysis.names import check_expression
+from optdsl.analysis.names import check_expression, dotted_name
 from optdsl.analysis.scope import Tupled, as_value
 from optdsl.diagnostics import Source, blaming, error
 from optdsl.model.evaluate import Point
@@ -34,7 +34,7 @@ class AtSolution(Interpreter):
         return symbol
 
     def multiplier(self, node: tree.Call) -> Value:
-        return self._dual(node.arguments[0].span.brief.replace(" ", ""))
+        return self._dual(dotted_name(node.arguments[0]))
 
     @np.errstate(all="ignore")
     def result(self, node: tree.Expr) -> Value | IndexSet:

@@ -9,8 +9,8 @@ import numpy as np
 from optdsl.arrays import Floats, Ints, Shape
 from optdsl.atoms.function import Call, Family, like
 from optdsl.atoms.kinds import Increasing
-from optdsl.limits import check_size
-from optdsl.model.algebra import LinearMap, column, contract, total
+from optdsl.limits import MAX_ARRAY_ENTRIES
+from optdsl.model.algebra import LinearMap, column, contract, outer, total
 from optdsl.model.atom import Builder, Curvature, Ranges
 from optdsl.model.constants import KernelConstant, SparseConstant
 from optdsl.model.expression import Constant, Expression, Reshape, Take, broadcast
@@ -59,13 +59,17 @@ def diagonal_matrix(vector: Expression) -> Expression:
     return vector.sum_into(places, shape)
 
 
+def trace(matrix: Expression) -> Expression:
+    return diagonal(matrix).sum([-1])
+
+
 def _diagonal_places(shape: Shape) -> Ints:
     return np.arange(prod(shape)).reshape(shape) * shape[-1] + np.arange(shape[-1])
 
 
 @FAMILY.function("trace(X)", "the sum of the diagonal of a square matrix", r"\operatorname{tr}\left(#1\right)")
 def _trace(call: Call, x: Value) -> Value:
-    return Value(diagonal(call.square(x).expression).sum([-1]))
+    return Value(trace(call.square(x).expression))
 
 
 @FAMILY.function("diag(x)", "the diagonal matrix of a vector, or the diagonal of a square matrix")
@@ -152,7 +156,8 @@ def _kron(call: Call, a: Value, b: Value) -> Value:
     (m, n), (p, q) = _matrix_shape(call, a), _matrix_shape(call, b)
     left, right = a.expression.reshape((*a.batch, m, 1, n, 1)), b.expression.reshape((*b.batch, 1, p, 1, q))
     batch = broadcast(a.batch, b.batch)
-    if prod(batch) == 1 and any(isinstance(side, SparseConstant) for side in (left, right)):
+    is_sparse = any(isinstance(side, SparseConstant) for side in (left, right))
+    if prod(batch) == 1 and (is_sparse or m * n * p * q > MAX_ARRAY_ENTRIES):
         product = _sparse_outer(left, right, (m, p, n, q))
     else:
         product = left * right
@@ -167,13 +172,18 @@ def _matrix_shape(call: Call, x: Value) -> Shape:
     return x.shape if x.rank == 2 else (1, *x.shape) if x.is_row else (prod(x.shape), 1)
 
 
+def _nonzero_places(x: Expression) -> Ints:
+    if isinstance(x, SparseConstant):
+        return x.places
+    return np.flatnonzero(x.value) if isinstance(x, Constant) else x.positions().ravel()
+
+
 def _sparse_outer(left: Expression, right: Expression, shape: Shape) -> Expression:
-    """left * right, for two sides on separate axes, from the products of their stored entries alone."""
+    """left * right, for two sides on separate axes, from the products of their nonzeros alone."""
     entries, places = [], []
     for side in (left, right):
-        is_sparse = isinstance(side, SparseConstant)
-        own = side.places if isinstance(side, SparseConstant) else side.positions().ravel()
-        entries.append(side.take(own) if is_sparse else side.reshape(own.shape))
+        own = _nonzero_places(side)
+        entries.append(side.take(own))
         places.append(np.ravel_multi_index(np.unravel_index(own, side.shape[-len(shape) :]), shape))
     products = column(entries[0]) * entries[1]
     targets = np.add.outer(*places)
@@ -193,19 +203,14 @@ def _conv(call: Call, a: Value, x: Value) -> Value:
     shape = (*batch, m + n - 1)
     if isinstance(left, Constant) and isinstance(right, Constant) and prod(batch) == 1:
         return Value.plain(Constant(np.convolve(left.value.ravel(), right.value.ravel()).reshape(shape)), 1)
-    products = _outer_product(left, right)
+    products = outer(left, right)
     starts = np.arange(prod(batch)).reshape(*batch, 1, 1) * shape[-1]
     return Value.plain(products.sum_into(starts + np.add.outer(np.arange(m), np.arange(n)), shape), 1)
 
 
-def _outer_product(left: Expression, right: Expression) -> Expression:
-    check_size((left.shape[-1], right.shape[-1]))
-    return column(left) * right.reshape((*right.shape[:-1], 1, right.shape[-1]))
-
-
 @FAMILY.function("outer(x, y)", "the matrix x*y' of two vectors", r"\left(#1\right) \left(#2\right)^\top")
 def _outer(call: Call, x: Value, y: Value) -> Value:
-    return Value(_outer_product(call.vector(x), call.vector(y)), x.axes + y.axes)
+    return Value(outer(call.vector(x), call.vector(y)), x.axes + y.axes)
 
 
 @FAMILY.function("dot(x, y)", "the inner product x'y of two vectors", r"\left\langle #1, #2 \right\rangle")

@@ -13,6 +13,7 @@ import numpy as np
 
 from optdsl.arrays import Floats, Ints, Sparse
 from optdsl.atoms.affine import diagonal, diagonal_matrix
+from optdsl.atoms.symmetry import excess_asymmetry
 from optdsl.diagnostics import error
 from optdsl.model.algebra import matvec
 from optdsl.model.constants import KernelConstant, SparseConstant
@@ -20,7 +21,6 @@ from optdsl.model.expression import Constant, Expression
 
 # Rounding in the entries moves an eigenvalue of the scaled matrix by less than this for each entry in a row.
 _NOISE = 1e-13
-_ASYMMETRY = 1e-9
 _FACTOR_ERROR = 1e-8
 # A sparse matrix up to this order is treated as dense, which is quicker than importing SciPy.
 _SMALL = 200
@@ -55,10 +55,10 @@ def is_symmetric(matrix: Constant) -> bool:
     if isinstance(matrix, SparseConstant):
         rows, columns = np.divmod(matrix.places, matrix.shape[-1])
         entries, mirrored = matrix.entries, matrix.transpose().take(matrix.places).compute()
-        scale = roots.take(rows) * roots.take(rows - rows % matrix.shape[-1] + columns)
+        of_row, of_column = roots.take(rows), roots.take(rows - rows % matrix.shape[-1] + columns)
     else:
-        entries, mirrored, scale = matrix.value, matrix.value.mT, roots[..., None] * roots[..., None, :]
-    return bool((np.abs(entries - mirrored) <= _ASYMMETRY * np.maximum(scale, np.abs(entries))).all())
+        entries, mirrored, of_row, of_column = matrix.value, matrix.value.mT, roots[..., None], roots[..., None, :]
+    return bool((excess_asymmetry(entries, mirrored, of_row, of_column) <= 0).all())
 
 
 def _is_mercer(matrix: Constant) -> bool:

@@ -8,7 +8,7 @@ from optdsl.arrays import Floats
 from optdsl.atoms.cones import rotated
 from optdsl.atoms.conjugate import Conjugate
 from optdsl.atoms.function import Call, Family
-from optdsl.atoms.kinds import ROUNDING, Convex, Increasing, clipped
+from optdsl.atoms.kinds import TIP_TOLERANCE, Convex, Increasing, clipped
 from optdsl.model.algebra import column
 from optdsl.model.atom import NONNEGATIVE, Atom, Builder, Curvature, Interval, Ranges, Slope
 from optdsl.model.expression import Expression
@@ -134,7 +134,7 @@ FAMILY.by_element(
 class _Divergence(Convex):
     def into_domain(self, *arguments: Floats) -> tuple[Floats, ...]:
         x, y = arguments
-        return np.where((y <= 0) & (x <= ROUNDING), 0.0, clipped(x)), clipped(y)
+        return np.where((y <= 0) & (x <= TIP_TOLERANCE), 0.0, clipped(x)), clipped(y)
 
 
 class RelEntr(_Divergence):

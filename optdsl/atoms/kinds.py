@@ -12,7 +12,7 @@ from optdsl.model.atom import Atom, Curvature, Interval, Ranges, Slope
 from optdsl.model.expression import Expression, broadcast, spread
 
 # A solver's point may miss the tip of a cone by this much.
-ROUNDING = 1e-7
+TIP_TOLERANCE = 1e-7
 _FEW_VALUES = 8
 
 

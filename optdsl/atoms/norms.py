@@ -16,7 +16,7 @@ from optdsl.atoms.spectral import NUCLEAR_NORM, SPECTRAL_NORM
 from optdsl.diagnostics import ModelError, closest, error
 from optdsl.model.algebra import column, stack
 from optdsl.model.atom import NONNEGATIVE, Builder, Curvature, Interval, Ranges
-from optdsl.model.constants import LabelConstant, SparseConstant
+from optdsl.model.constants import SparseConstant
 from optdsl.model.expression import Constant, Expression, broadcast
 from optdsl.model.value import Value, align
 
@@ -124,8 +124,8 @@ def _vector_norm(x: Expression, p: Floats) -> Expression:
     conjugate=Conjugate("u", "var v[u]; maximize dot(v, u); s.t. ||v|| <= w", is_even=True),
 )
 def _norm(call: Call, x: Value, p: Value | None = None) -> Value:
-    if p and isinstance(p.expression, LabelConstant) and p.expression.is_text:
-        return Value(_named_norm(call, x, p, p.expression))
+    if p and p.expression.is_text:
+        return Value(_named_norm(call, x, p))
     order = call.scalar(p, "p", _ORDER) if p else np.array(2.0)
     if x.rank > 1:
         raise _unnamed(call, x, order)
@@ -134,7 +134,8 @@ def _norm(call: Call, x: Value, p: Value | None = None) -> Value:
     return Value(by_parameter(x.expression, 1, order, _kinds_of_order, _vector_norm))
 
 
-def _named_norm(call: Call, x: Value, p: Value, text: LabelConstant) -> Expression:
+def _named_norm(call: Call, x: Value, p: Value) -> Expression:
+    text = p.constant(call.role("p"))
     if p.rank or text.size != 1:
         raise error("type", f"{call.role('p')} must be one name, but {p.text} holds several", p.span)
     name = str(text.labels().at(0))
@@ -151,7 +152,7 @@ def _named_norm(call: Call, x: Value, p: Value, text: LabelConstant) -> Expressi
 
 def _unnamed(call: Call, x: Value, order: Floats) -> ModelError:
     """Texts use ||X||_p both for the norm of the entries and for that of the operator."""
-    name = x.span.text if x.span else "X"
+    name = x.written
     p = float(order.max(initial=-np.inf))
     readings = {
         2.0: [f'norm({name}, "fro")', f'norm({name}, "spectral")'],

@@ -95,8 +95,7 @@ FAMILY.by_element(Pointwise("sigmoid", lambda x: 1 / (1 + np.exp(-x))), "1 / (1 
 
 @FAMILY.function("logistic(x)", "refused, since it has two meanings: write softplus(x) or sigmoid(x)")
 def _logistic(call: Call, x: Value) -> Value:
-    text = x.span.text if x.span else "x"
-    loss, curve = f"softplus({text})", f"sigmoid({text})"
+    loss, curve = f"softplus({x.written})", f"sigmoid({x.written})"
     hint = f"write {loss} for log(1 + exp(x)), or {curve} for 1 / (1 + exp(-x))"
     raise error("ambiguous", "`logistic` names both the logistic loss and the S-curve", call.span, hint, [loss, curve])
 

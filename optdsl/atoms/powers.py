@@ -256,11 +256,11 @@ def _geo_mean(call: Call, x: Value, weights: Value | None = None) -> Value:
     entries = call.entries(x)
     if weights is None:
         return Value(geo_mean(entries, np.ones(entries.shape[-1])))
+    hint = "the geometric mean of two numbers a and b is geo_mean([a, b])"
     if weights.shape != x.shape:
-        hint = "the geometric mean of two numbers a and b is geo_mean([a, b])"
         raise call.refuse(weights, f"a weight for each entry of {x.text}", hint)
     if not x.rank:
-        raise call.refuse(x, "a vector", "the geometric mean of two numbers a and b is geo_mean([a, b])")
+        raise call.refuse(x, "a vector", hint)
     call.numbers(weights, "each weight", AT_LEAST_ZERO)
     entries, shares = (Value.plain(side, x.rank).flat() for side in align([x, weights], call.span)[0])
     if not shares.compute().any(-1).all():

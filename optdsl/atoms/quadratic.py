@@ -11,7 +11,7 @@ from optdsl.atoms.cones import rotated
 from optdsl.atoms.conjugate import Conjugate
 from optdsl.atoms.definite import Form, stored_entries
 from optdsl.atoms.function import AT_LEAST_ZERO, Call, Family, Rule
-from optdsl.atoms.kinds import ROUNDING, Convex, Even, clipped, image, magnitudes
+from optdsl.atoms.kinds import TIP_TOLERANCE, Convex, Even, clipped, image, magnitudes
 from optdsl.diagnostics import error
 from optdsl.model.algebra import column, contract, matvec
 from optdsl.model.atom import ANYTHING, NONNEGATIVE, Atom, Builder, Curvature, Interval, Ranges, Slope
@@ -143,7 +143,7 @@ class QuadOverLin(Convex):
 
     def into_domain(self, *arguments: Floats) -> tuple[Floats, ...]:
         x, y = arguments
-        return np.where((y <= 0) & (np.abs(x) <= ROUNDING), 0.0, x), clipped(y)
+        return np.where((y <= 0) & (np.abs(x) <= TIP_TOLERANCE), 0.0, x), clipped(y)
 
     def range(self, ranges: Ranges) -> Interval:
         squares, y = image(SUM_SQUARES.value, magnitudes(ranges(0))), ranges(1)

@@ -8,25 +8,24 @@ from __future__ import annotations
 import numpy as np
 
 from optdsl.arrays import Bools, Floats, Shape
-from optdsl.atoms.affine import diagonal, diagonal_matrix
+from optdsl.atoms.affine import diagonal_matrix, trace
 from optdsl.atoms.conjugate import Conjugate
 from optdsl.atoms.exponential import LOG
 from optdsl.atoms.function import FINITE, Call, Family, up_to
-from optdsl.atoms.kinds import ROUNDING, Convex, magnitudes
+from optdsl.atoms.kinds import TIP_TOLERANCE, Convex, magnitudes
 from optdsl.atoms.piecewise import sum_of_first
 from optdsl.atoms.quadratic import over, sum_squares
+from optdsl.atoms.symmetry import asymmetry
 from optdsl.diagnostics import error
 from optdsl.model.algebra import column, concatenate, matmul
 from optdsl.model.atom import NONNEGATIVE, Builder, Interval, Ranges
-from optdsl.model.evaluate import Point
-from optdsl.model.expression import Constant, Expression, Variable, bottom_up, broadcast
+from optdsl.model.expression import Constant, Expression, broadcast
 from optdsl.model.value import Value
 
 FAMILY = Family("spectral")
 
 # A solution is symmetric only to the tolerance of the solve.
-_ASYMMETRY = 1e-6
-_FAR = 1e40
+_SOLVED_ASYMMETRY = 1e-6
 
 
 def _finite_part(matrix: Floats) -> tuple[Floats, Bools]:
@@ -38,7 +37,7 @@ def _finite_part(matrix: Floats) -> tuple[Floats, Bools]:
 def _symmetric_part(matrix: Floats) -> tuple[Floats, Bools]:
     """And whether each matrix equals it, up to rounding."""
     matrix, is_finite = _finite_part(matrix)
-    is_close = np.abs(matrix - matrix.mT).max((-2, -1)) <= _ASYMMETRY * np.abs(matrix).max((-2, -1))
+    is_close = np.abs(matrix - matrix.mT).max((-2, -1)) <= _SOLVED_ASYMMETRY * np.abs(matrix).max((-2, -1))
     return (matrix + matrix.mT) / 2, is_finite & is_close
 
 
@@ -50,34 +49,15 @@ def _eigenvalues(matrix: Floats) -> Floats:
 
 def _require_symmetric(builder: Builder, matrix: Expression) -> None:
     """Only where the two sides differ: the rounding error of A'X*A, taken as an equation, would restrict X."""
-    random = np.random.default_rng(0)
-    variables = [node for node in bottom_up(matrix, lambda _: False) if isinstance(node, Variable)]
-
-    def at(size: float) -> Floats:
-        return Point({variable: size * random.uniform(1, 2, variable.shape) for variable in variables})(matrix)
-
-    # Affine functions that agree at generic points agree everywhere; far from the origin only their slopes show.
-    has_slope, offset = _differs(at(_FAR)) | _differs(at(_FAR)), at(0.0)
-    if has_slope.any():
-        builder.zero((matrix - matrix.transpose()).take(np.flatnonzero(has_slope)))
-    if (never_equal := _differs(offset) & ~has_slope).any():
-        builder.zero(Constant((offset - offset.mT)[never_equal]))
-
-
-def _differs(matrix: Floats) -> Bools:
-    """The entries below the diagonal that are further from their mirror images than rounding explains."""
-    sizes = np.abs(matrix)
-    roots = np.sqrt(np.diagonal(sizes, 0, -2, -1))
-    noise = 1e-11 * (sizes + roots[..., None] * roots[..., None, :]) + 1e-14 * sizes.max((-2, -1), keepdims=True)
-    return np.asarray(np.tril(np.abs(matrix - matrix.mT) > noise))
+    in_slope, gaps = asymmetry(matrix)
+    if in_slope.any():
+        builder.zero((matrix - matrix.transpose()).take(np.flatnonzero(in_slope)))
+    if gaps.size:
+        builder.zero(Constant(gaps))
 
 
 def _times_identity(t: Expression, order: int) -> Expression:
     return diagonal_matrix(column(t).broadcast_to((*t.shape, order)))
-
-
-def _trace(matrix: Expression) -> Expression:
-    return diagonal(matrix).sum([-1])
 
 
 def _blocks(first: Expression, corner: Expression, last: Expression) -> Expression:
@@ -131,13 +111,13 @@ class ExtremeEigenvalues(_OfSymmetric):
         shape, order = self.shape(x.shape), x.shape[-1]
         _require_symmetric(builder, x)
         if (self.count == order).all():  # then t could fall without limit
-            return _trace(x).broadcast_to(shape)
+            return trace(x).broadcast_to(shape)
         t = builder.variable(shape)
         gap, bound = _times_identity(t, order) - x * self.sign, t * self.count
         if (self.count > 1).any():
             excess = builder.symmetric(shape, order)
             builder.semidefinite(excess)
-            gap, bound = gap + excess, bound + _trace(excess)
+            gap, bound = gap + excess, bound + trace(excess)
         builder.semidefinite(gap)
         return bound * self.sign
 
@@ -230,7 +210,9 @@ class MatrixFrac(_OfSymmetric):
         symmetric, is_valid = _symmetric_part(scaled)
         values, vectors = np.linalg.eigh(symmetric)
         squares = ((vectors.mT @ (arguments[0] / roots[..., None])) ** 2).sum(-1)
-        is_absent = (np.abs(values) <= ROUNDING**2) & (squares <= ROUNDING**2 * squares.sum(-1, keepdims=True))
+        is_absent = (np.abs(values) <= TIP_TOLERANCE**2) & (
+            squares <= TIP_TOLERANCE**2 * squares.sum(-1, keepdims=True)
+        )
         return np.where(is_valid, np.where(is_absent, 0.0, over(squares, values)).sum(-1), np.nan)
 
     def into_domain(self, *arguments: Floats) -> tuple[Floats, ...]:
@@ -247,7 +229,7 @@ class MatrixFrac(_OfSymmetric):
         _require_symmetric(builder, matrix)
         bound = builder.symmetric(self.shape(x.shape, matrix.shape), x.shape[-1])
         builder.semidefinite(_blocks(matrix, x, bound))
-        return _trace(bound)
+        return trace(bound)
 
 
 @FAMILY.function(
@@ -319,7 +301,7 @@ class NuclearNorm(_MatrixNorm):
         (x,) = arguments
         left, right = (builder.symmetric(x.shape[:-2], order) for order in x.shape[-2:])
         builder.semidefinite(_blocks(left, x, right))
-        return (_trace(left) + _trace(right)) * 0.5
+        return (trace(left) + trace(right)) * 0.5
 
 
 SPECTRAL_NORM, NUCLEAR_NORM = SpectralNorm(), NuclearNorm()

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from optdsl.arrays import Floats, Ints, sum_by
+from optdsl.arrays import Floats, Ints, sum_by, triangle_position
 from optdsl.conic.matrix import Matrix
 from optdsl.diagnostics import Source
 from optdsl.formats.cbf_cones import Domains, sort_cones
-from optdsl.formats.problem import Conic, Named, Problem, semidefinite_batches, triangle_position
+from optdsl.formats.problem import Conic, Named, Problem, semidefinite_batches
 from optdsl.formats.words import MAX_MATRIX_ENTRIES, MAX_NAMES, Words, cut_short
 from optdsl.limits import MAX_ARRAY_ENTRIES
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optdsl.arrays import Floats, Ints
-from optdsl.formats.problem import ConeBatch, ConeKind, triangle_order, triangle_position
+from optdsl.arrays import Floats, Ints, triangle_position
+from optdsl.formats.problem import ConeBatch, ConeKind, triangle_order
 from optdsl.formats.words import Words
 
 _BOUNDS = {"F": (-np.inf, np.inf), "L+": (0, np.inf), "L-": (-np.inf, 0), "L=": (0, 0)}

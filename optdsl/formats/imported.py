@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from optdsl.arrays import Floats, Ints, Sparse
+from optdsl.arrays import Floats, Ints, Sparse, triangle_position
 from optdsl.conic.matrix import Matrix
-from optdsl.formats.problem import ConeBatch, Conic, Named, Problem, triangle_order, triangle_position
+from optdsl.formats.problem import ConeBatch, Conic, Named, Problem, triangle_order
 
 _RELATIONS = {"equal": "==", "at_most": "<=", "at_least": ">="}
 

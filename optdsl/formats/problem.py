@@ -84,12 +84,6 @@ def assign_in_order(target: Floats, index: Ints, values: Floats) -> None:
     target[changed] = values[::-1][last]
 
 
-def triangle_position(i: Ints, j: Ints) -> Ints:
-    """Where entry (i, j) of a symmetric matrix stands in its lower triangle, listed by rows."""
-    row: Ints = np.maximum(i, j)
-    return row * (row + 1) // 2 + np.minimum(i, j)
-
-
 def triangle_order(entries: int) -> int:
     """The order of the largest matrix whose triangle has at most this many entries."""
     return int(((8 * entries + 1) ** 0.5 - 1) // 2)

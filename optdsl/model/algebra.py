@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 from math import prod
 
 import numpy as np
 
-from optdsl.arrays import Floats, sum_by
-from optdsl.limits import check_size
+from optdsl.arrays import Floats, Sparse, sum_by, triangle_position
+from optdsl.limits import MAX_ARRAY_ENTRIES, check_size
 from optdsl.model.constants import KernelConstant, LabelConstant, SparseConstant
 from optdsl.model.expression import Constant, Expression, Operand, Scale, add, as_expression, broadcast
 from optdsl.model.labels import Labels
@@ -54,10 +55,10 @@ def contract(left: Expression, right: Expression, summed: Sequence[int]) -> Expr
     for axis in inner:
         if left.shape[axis] != right.shape[axis]:
             left, right = (side.sum([axis]).reshape(_unit_at(side, axis)) for side in (left, right))
-    outer = [axis for axis in range(rank) if axis not in inner]
-    rows = [axis for axis in outer if right.shape[axis] == 1]
-    columns = [axis for axis in outer if right.shape[axis] != 1 and left.shape[axis] == 1]
-    stack = [axis for axis in outer if axis not in rows and axis not in columns]
+    kept = [axis for axis in range(rank) if axis not in inner]
+    rows = [axis for axis in kept if right.shape[axis] == 1]
+    columns = [axis for axis in kept if right.shape[axis] != 1 and left.shape[axis] == 1]
+    stack = [axis for axis in kept if axis not in rows and axis not in columns]
     sizes = [right.shape[axis] if axis in columns else left.shape[axis] for axis in range(rank)]
     b, p, k, q = (prod(sizes[axis] for axis in axes) for axes in (stack, rows, inner, columns))
     product = _stacked_product(
@@ -65,7 +66,7 @@ def contract(left: Expression, right: Expression, summed: Sequence[int]) -> Expr
         right.permute(stack + inner + columns + rows).reshape((b, k, q)),
     )
     order = stack + rows + columns
-    return product.reshape(tuple(sizes[axis] for axis in order)).permute([order.index(axis) for axis in outer])
+    return product.reshape(tuple(sizes[axis] for axis in order)).permute([order.index(axis) for axis in kept])
 
 
 def _unit_at(expression: Expression, axis: int) -> tuple[int, ...]:
@@ -81,7 +82,7 @@ def _stacked_product(left: Expression, right: Expression) -> Expression:
     if not isinstance(left, Constant):
         return MatrixProduct(left, right)
     if isinstance(left, SparseConstant) and isinstance(right, SparseConstant) and left.shape[0] == 1:
-        product = left.to_scipy(*left.shape[1:]) @ right.to_scipy(*right.shape[1:])
+        product = _sparse_product(left.to_scipy(*left.shape[1:]), right.to_scipy(*right.shape[1:]))
         return SparseConstant.from_scipy(product).reshape((1, *product.shape))
     if not isinstance(left, SparseConstant | KernelConstant):
         left = Constant(left.value)
@@ -89,10 +90,27 @@ def _stacked_product(left: Expression, right: Expression) -> Expression:
     return Constant(mapped.compute(right.value)) if isinstance(right, Constant) else mapped
 
 
+def _sparse_product(left: Sparse, right: Sparse) -> Sparse:
+    """Of CSR arrays. One that may fill in past the limit is first counted, a strip of rows at a time."""
+    terms = np.append(0, np.diff(right.indptr)[left.indices].cumsum())[left.indptr]
+    most = np.minimum(np.diff(terms), right.shape[1])  # entries in each row
+    if most.sum() > MAX_ARRAY_ENTRIES:
+        edges, entries = np.flatnonzero(np.diff(most.cumsum() // (MAX_ARRAY_ENTRIES // 10))) + 1, 0
+        for start, stop in pairwise([0, *edges, len(most)]):
+            entries += (left[start:stop] @ right).nnz
+            check_size((entries,), "or more entries")
+    return left @ right
+
+
 def column(x: Operand) -> Expression:
     """With one more axis, of length 1."""
     expression = as_expression(x)
     return expression.reshape((*expression.shape, 1))
+
+
+def outer(left: Expression, right: Expression) -> Expression:
+    """Stacks of vectors (..., p) and (..., q) as matrices (..., p, q)."""
+    return column(left) * right.reshape((*right.shape[:-1], 1, right.shape[-1]))
 
 
 def matmul(left: Expression, right: Expression) -> Expression:
@@ -122,7 +140,7 @@ def interleave(parts: Sequence[Expression], places: Sequence[np.ndarray], shape:
     constants = [part for part in parts if isinstance(part, Constant)]
     if len(constants) < len(parts):
         return add([part.sum_into(place, shape) for part, place in zip(parts, places, strict=True)])
-    if any(isinstance(part, LabelConstant) and part.is_text for part in constants):
+    if any(part.is_text for part in constants):
         order = np.concatenate([place.ravel() for place in places]).argsort()
         return LabelConstant(Labels.concatenate([part.labels() for part in constants]).take(order.reshape(shape)))
     values = np.empty(prod(shape))
@@ -151,5 +169,4 @@ def stack(parts: Sequence[Expression]) -> Expression:
 
 def symmetric_matrix(triangle: Expression, order: int) -> Expression:
     """From the lower triangle by rows, along the last axis."""
-    high, low = np.maximum.outer(*[np.arange(order)] * 2), np.minimum.outer(*[np.arange(order)] * 2)
-    return triangle[..., high * (high + 1) // 2 + low]
+    return triangle[..., triangle_position(*np.indices((order, order), sparse=True))]

@@ -95,7 +95,7 @@ class Atom:
     rank = 0
 
     def __call__(self, *arguments: Operand) -> Expression:
-        applied = Apply(self, [as_expression(argument) for argument in arguments])
+        applied = Apply(self, list(map(as_expression, arguments)))
         if all(isinstance(argument, Constant) for argument in applied.arguments):
             return Constant(applied.compute(*(argument.compute() for argument in applied.arguments)))
         return applied

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from optdsl.arrays import Floats, Ints, Shape, Sparse, join, sum_by
+from optdsl.arrays import Floats, Ints, Shape, Sparse, sum_by
 from optdsl.conic.kernel import Kernel
 from optdsl.diagnostics import error
-from optdsl.limits import check_size
+from optdsl.limits import check_size, limited_join
 from optdsl.model.expression import Constant, Expression, broadcast
 from optdsl.model.labels import Labels
 
@@ -70,7 +70,7 @@ class SparseConstant(Constant):
         if not rest:
             return self.take(rows)
         own_rows, offsets = np.divmod(self.places, max(prod(rest), 1))
-        new_rows, found = join(rows.ravel(), own_rows, prod(self.shape[:leading]))
+        new_rows, found = limited_join(rows.ravel(), own_rows, prod(self.shape[:leading]), "entries")
         return SparseConstant(rows.shape + rest, new_rows * prod(rest) + offsets[found], self.entries[found])
 
     def _reorder(self, order: Sequence[int]) -> Expression:
@@ -129,11 +129,7 @@ class LabelConstant(Constant):
     is_stored = False
 
     def __init__(self, labels: Labels) -> None:
-        self._labels, self.shape = labels, labels.codes.shape
-
-    @property
-    def is_text(self) -> bool:
-        return self._labels.pool is not None
+        self._labels, self.shape, self.is_text = labels, labels.codes.shape, labels.pool is not None
 
     def labels(self) -> Labels:
         return self._labels
@@ -194,7 +190,7 @@ class Incomplete(Constant):
     def filled(self, default: Constant) -> Constant:
         """With the default, which broadcasts, in each bad cell."""
         shape = broadcast(self.shape, default.shape)
-        if not any(isinstance(part, LabelConstant) and part.is_text for part in (self.cells, default)):
+        if not (self.cells.is_text or default.is_text):
             return Constant(np.where(self.faults < 0, self.cells.value, default.value))
         choices = Labels.concatenate([self.cells.labels(), default.labels()])
         chosen = np.where(self.faults < 0, self.positions(), self.size + default.positions())

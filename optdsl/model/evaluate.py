@@ -24,7 +24,7 @@ class Point:
 
         Where an expression is not finite, the value of its equal stands in.
         """
-        self._known: dict[Expression, Floats] = {variable: value for variable, value in values.items()}  # noqa: C416
+        self._known: dict[Expression, Floats] = dict(values.items())
         self._forgiving, self._equals = forgiving, equals or {}
 
     def __call__(self, expression: Expression) -> Floats:

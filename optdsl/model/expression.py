@@ -32,6 +32,7 @@ class Expression:
     shape: Shape
     arguments: tuple[Expression, ...] = ()
     is_affine = True
+    is_text = False  # whether it holds labels that are not all numbers
     span: Span | None = None
 
     def _link(self, shape: Shape, *arguments: Expression) -> None:
@@ -335,6 +336,10 @@ def bottom_up(root: Expression, skip: Callable[[Expression], bool]) -> Iterator[
             seen.add(node)
             stack.append((node, True))
             stack.extend([(argument, False) for argument in reversed(node.arguments)])
+
+
+def variables_in(expression: Expression) -> list[Variable]:
+    return [node for node in bottom_up(expression, lambda _: False) if isinstance(node, Variable)]
 
 
 def fold(root: Expression, visit: Callable[[Expression, list[T]], T], known: dict[Expression, T]) -> T:

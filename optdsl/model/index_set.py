@@ -8,8 +8,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from optdsl.arrays import Ints, join
-from optdsl.limits import MAX_VARIABLES, check_size
+from optdsl.arrays import Ints
+from optdsl.limits import MAX_VARIABLES, check_size, limited_join
 from optdsl.model.labels import Label, Labels
 
 Member: TypeAlias = Label | tuple[Label, ...]
@@ -67,7 +67,7 @@ class IndexSet:
         if count > 4 * self.size:
             distinct, own = np.unique(own, return_inverse=True)
             wanted, count = _search(distinct, wanted), len(distinct)
-        return join(np.where(wanted < 0, count, wanted), own, count + 1)
+        return limited_join(np.where(wanted < 0, count, wanted), own, count + 1, "combinations of indices")
 
     def subset(self, positions: Ints) -> IndexSet:
         return IndexSet([column.take(positions) for column in self.columns])

@@ -34,11 +34,11 @@ class Value:
 
     @property
     def shape(self) -> Shape:
-        return self.expression.shape[self.expression.ndim - self.rank :]
+        return self.expression.shape[-len(self.axes) :] if self.axes else ()
 
     @property
     def batch(self) -> Shape:
-        return self.expression.shape[: self.expression.ndim - self.rank]
+        return self.expression.shape[: -len(self.axes) or None]
 
     @property
     def is_constant(self) -> bool:
@@ -48,6 +48,11 @@ class Value:
     def text(self) -> str:
         """The user's own words for it, quoted."""
         return f"`{self.span.brief}`" if self.span else "this"
+
+    @property
+    def written(self) -> str:
+        """Its whole text, for a suggested fix."""
+        return self.span.text if self.span else "..."
 
     @property
     def description(self) -> str:
@@ -138,7 +143,8 @@ def align(values: Sequence[Value], span: Span | None) -> tuple[list[Expression],
     expressions = []
     for value in values:
         for axis in range(value.rank):
-            value = matched(value, axis, owners[axis].axes[axis], owners[axis].text, span)
+            if value.axes[axis] is not (target := owners[axis].axes[axis]):
+                value = matched(value, axis, target, owners[axis].text, span)
         padding = (1,) * first.rank if value.batch and not value.axes else ()
         expressions.append(value.expression.reshape(value.expression.shape + padding))
     return expressions, tuple(owner.axes[axis] for axis, owner in enumerate(owners))

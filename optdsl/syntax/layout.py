@@ -19,6 +19,7 @@ _CONTINUES = _JOINS - {"not"}
 _BARS = {"|": "ABS_OPEN", "||": "NORM_OPEN"}
 _FACTOR_STARTS = frozenset({"NAME", "(", *_BARS.values()})
 _SEPARATORS = frozenset({";", "subject to", "EOF"})
+_NESTED_BARS = "close each bar with the same bar; inside one, write `abs(x)`, `norm(x)` or `(|x|)`"
 
 
 def too_deep(span: Span) -> ModelError:
@@ -115,9 +116,6 @@ class Layout:
             raise error("syntax", f"this `{opener.text}` is not closed before the next bar", opener.span, _NESTED_BARS)
         message = f"`{bar.text}` does not close the `{opener.text}` before it, and bars do not nest"
         raise error("syntax", message, opener.span.to(bar.span), _NESTED_BARS)
-
-
-_NESTED_BARS = "close each bar with the same bar; inside one, write `abs(x)`, `norm(x)` or `(|x|)`"
 
 
 def _line_has_relation(first: Token) -> bool:

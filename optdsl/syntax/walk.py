@@ -6,7 +6,7 @@ which indices enclose it, so the functions here take those as `indices`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import fields, is_dataclass, replace
 from functools import cache
 from itertools import count
@@ -26,18 +26,20 @@ def _field_names(kind: type) -> tuple[str, ...]:
     return tuple(field.name for field in fields(kind) if field.name != "span")
 
 
-def _nodes_in(value: object) -> Iterator[tree.Node]:
-    if isinstance(value, tree.Node):
-        yield value
-    elif isinstance(value, tuple):
-        for item in value:
-            yield from _nodes_in(item)
+def _nodes_in(values: Iterable[object]) -> list[tree.Node]:
+    nodes = []
+    for value in values:
+        if isinstance(value, tree.Node):
+            nodes.append(value)
+        elif isinstance(value, tuple):
+            nodes += _nodes_in(value)
+    return nodes
 
 
 def children(node: tree.Node) -> list[tree.Node]:
     """The nodes directly below, in the order of the text."""
     kind: type = type(node)
-    return [child for name in _field_names(kind) for child in _nodes_in(getattr(node, name))]
+    return _nodes_in([getattr(node, name) for name in _field_names(kind)])
 
 
 def walk(node: tree.Node) -> Iterator[tree.Node]:

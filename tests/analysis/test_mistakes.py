@@ -108,3 +108,15 @@ def test_a_failed_show_keeps_the_answer():
     with pytest.raises(optdsl.ModelError) as raised:
         optdsl.solve("var x[2] >= 1; minimize sum(x); show last = x[3]")
     np.testing.assert_array_equal(raised.value.result["x"], [1, 1])
+
+
+@pytest.mark.parametrize("name", ["c₁", "cafe\u0301", "a_long_name" * 7])
+def test_dual_finds_a_constraint_however_it_is_named(name):
+    result = optdsl.solve(f"var x; minimize 3x; subject to {name}: x >= 1; show price = dual({name})")
+    assert result["price"] == pytest.approx(3)
+
+
+@pytest.mark.parametrize("minus", "-−–")
+def test_blame_knows_every_spelling_of_minus(minus):
+    with pytest.raises(optdsl.ModelError, match=r"`exp\(x\)` is convex, in a place that needs it concave"):
+        optdsl.solve(f"minimize x {minus} exp(x)")

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from optdsl import formats
+from optdsl.arrays import triangle_position
 from optdsl.diagnostics import ModelError
-from optdsl.formats.problem import triangle_order, triangle_position
+from optdsl.formats.problem import triangle_order
 
 
 @pytest.fixture

@@ -18,6 +18,7 @@ from optdsl.diagnostics import Span
 from optdsl.model.algebra import LinearMap
 from optdsl.model.atom import Curvature, Slope
 from optdsl.model.expression import Add, Apply, Constant, Expression, Product, Scale, bottom_up
+from optdsl.syntax.lexer import SYMBOLS
 
 WORDS = {Curvature.CONVEX: "convex", Curvature.CONCAVE: "concave", Curvature.AFFINE: "affine"}
 _PRODUCT_HINT = (
@@ -68,7 +69,7 @@ def is_subtracted(parent: Expression, term: Expression) -> bool:
     if not (isinstance(parent, Add) and isinstance(term, Scale | Constant) and term.span):
         return False
     source, start, _ = term.span
-    return source.text[max(start - 200, 0) : start].rstrip("( \t\r\n").endswith(("-", "−"))
+    return SYMBOLS.get(source.text[max(start - 200, 0) : start].rstrip("( \t\r\n")[-1:]) == "-"
 
 
 class Blame:

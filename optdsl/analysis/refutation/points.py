@@ -10,7 +10,7 @@ import numpy as np
 from optdsl.analysis.ranges import KnownRanges
 from optdsl.analysis.rewrites.coordinates import Share
 from optdsl.arrays import Floats
-from optdsl.model.expression import Expression, Variable, bottom_up
+from optdsl.model.expression import Variable
 from optdsl.model.problem import Unknown
 
 Pair = tuple[Floats, Floats]
@@ -23,10 +23,6 @@ _ROUNDS = (
     np.outer([-1, 1, 2, 5], 10.0 ** np.arange(-4, 7)).ravel(),
 )
 _SHARES_OF_A_BOX = np.array([0, 0.1, 0.25, 0.5, 0.75, 0.9, 1])
-
-
-def variables_in(expression: Expression) -> set[Variable]:
-    return {node for node in bottom_up(expression, lambda _: False) if isinstance(node, Variable)}
 
 
 class Space:
@@ -64,7 +60,7 @@ class Space:
                 step = length * line.round(digits)
                 yield np.clip(centre - step, self.low, self.high), np.clip(centre + step, self.low, self.high)
 
-    def pairs(self, suspects: set[Variable], each_round: int) -> Iterator[Pair]:
+    def pairs(self, suspects: list[Variable], each_round: int) -> Iterator[Pair]:
         """Pairs that differ in a few coordinates or in all, most often in those of the suspects."""
         random, size = np.random.default_rng(0), len(self.low)
         likely = np.concatenate([self.places[own] for own in self.places if own in suspects or not suspects])

@@ -9,7 +9,7 @@ import numpy as np
 
 from optdsl.analysis.convexity import Goal
 from optdsl.analysis.refutation.blame import Blame, Fault, Need, opposite
-from optdsl.analysis.refutation.points import Pair, Space, variables_in
+from optdsl.analysis.refutation.points import Pair, Space
 from optdsl.analysis.refutation.search import Search, Witness, holds
 from optdsl.analysis.rewrites.quadratics import is_quadratic
 from optdsl.analysis.rewrites.rewriter import Rewriter
@@ -17,6 +17,7 @@ from optdsl.arrays import Floats
 from optdsl.diagnostics import Diagnostic, ModelError
 from optdsl.model.atom import Curvature
 from optdsl.model.evaluate import Point
+from optdsl.model.expression import variables_in
 from optdsl.model.index_set import Range
 from optdsl.model.problem import Constraint, Problem, Unknown, all_labels, labels_at
 
@@ -31,10 +32,10 @@ def refusal(problem: Problem, goal: Goal, rewriter: Rewriter) -> ModelError:
 class _Case:
     def __init__(self, problem: Problem, goal: Goal, rewriter: Rewriter) -> None:
         self.problem, self.goal, self.constraint, self.rewriter = problem, goal, goal.constraint, rewriter
-        self.fault, variables = self._fault(), variables_in(goal.function)
+        self.fault, variables = self._fault(), set(variables_in(goal.function))
         self.space = Space((own for own in problem.unknowns if own.variable in variables), rewriter.curvatures.ranges)
         # The other constraints on these variables, and whether the variables decide each by themselves.
-        uses = {own: variables_in(own.g) for own in problem.constraints if own is not goal.constraint}
+        uses = {own: set(variables_in(own.g)) for own in problem.constraints if own is not goal.constraint}
         self.related = {own: used <= variables for own, used in uses.items() if used & variables}
         matrices = [own for own in self.related if own.is_bound and own.is_semidefinite]
         self.search = Search(
@@ -126,10 +127,10 @@ class _Case:
     def _unmet(self, pair: Pair) -> Constraint | None:
         """A constraint that the points are not known to satisfy."""
         points = [Point(self.space.values(x)) for x in pair]
-        met = (
+        unmet = (
             own for own, is_decided in self.related.items() if not (is_decided and all(holds(own, p) for p in points))
         )
-        return next(met, None)
+        return next(unmet, None)
 
     def _member(self, constraint: Constraint, entry: int) -> str:
         axes = constraint.axes[:-2] if constraint.is_semidefinite else constraint.axes

@@ -10,12 +10,12 @@ import numpy as np
 from optdsl.affine.affine import Affine
 from optdsl.analysis.rewrites.context import Context
 from optdsl.analysis.rewrites.coordinates import ONE, Coordinates, Share, added, numbered, scattered
-from optdsl.arrays import Floats, Ints, join, sum_by
+from optdsl.arrays import Floats, Ints, sum_by
 from optdsl.atoms.definite import Form
 from optdsl.atoms.norms import VARIANCE
 from optdsl.atoms.powers import Kind, Power
 from optdsl.atoms.quadratic import SUM_SQUARES, QuadForm
-from optdsl.limits import check_size
+from optdsl.limits import limited_join
 from optdsl.model.algebra import MatrixProduct, column, matvec
 from optdsl.model.constants import SparseConstant
 from optdsl.model.expression import Apply, Constant, Expression, Product, Variable, add
@@ -125,16 +125,15 @@ def _multiplied(coordinates: Coordinates, share: Share, size: int) -> _Terms:
     rows, weights = share.rows.repeat(length), share.weights.repeat(length)
     (u_pairs, u_columns, u_values), (v_pairs, v_columns, v_values) = _with_constant(u), _with_constant(v)
     u_values = u_values * weights[u_pairs]
-    work = int(np.bincount(u_pairs, minlength=u.size) @ np.bincount(v_pairs, minlength=u.size))
     if size == 1:
+        work = int(np.bincount(u_pairs, minlength=u.size) @ np.bincount(v_pairs, minlength=u.size))
         left, right = numbered(u_columns, coordinates.width), numbered(v_columns, coordinates.width)
         p, q = len(left[0]), len(right[0])
         if work > 2 * (u.size * (p + q) + p * q):  # dense data: one matrix product
             U = sum_by(u_pairs * p + left[1], u_values, u.size * p).reshape(u.size, p)
             V = sum_by(v_pairs * q + right[1], v_values, u.size * q).reshape(u.size, q)
             return _Terms(np.zeros(p * q, np.int64), left[0].repeat(q), np.tile(right[0], p), (U.T @ V).ravel())
-    check_size((work,), "coefficients")
-    a, b = join(u_pairs, v_pairs, u.size)
+    a, b = limited_join(u_pairs, v_pairs, u.size, "coefficients")
     return _Terms(rows[u_pairs[a]], u_columns[a], v_columns[b], u_values[a] * v_values[b])
 
 
