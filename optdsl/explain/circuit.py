@@ -15,6 +15,7 @@ from optdsl.conic.matrix import Matrix
 from optdsl.conic.program import ConeProgram, Cones, Settings
 from optdsl.conic.scaling import equilibrate
 from optdsl.solvers.choice import candidates
+from optdsl.verify.rays import is_farkas
 
 # The share of a certificate below which a cone's part in it is taken for noise, from the boldest guess on.
 _NOISE_LEVELS = (1e-6, 1e-10, 0.0)
@@ -32,36 +33,35 @@ def subsystem(program: ConeProgram, cones: Bools) -> tuple[ConeProgram, Ints]:
     return replace(part, P=P, q=q, A=part.A.select_columns(used), integers=integers), rows
 
 
-def supports(program: ConeProgram, among: Bools, farkas: Floats, settings: Settings) -> Iterator[Bools]:
-    """Sets of cones within `among` that are likely to be infeasible, the smallest first."""
+def supports(program: ConeProgram, among: Bools, farkas: Floats, settings: Settings) -> Iterator[tuple[Bools, bool]]:
+    """Sets of cones within `among` that are likely to be infeasible, the smallest first, and whether that is proved."""
     part, rows = subsystem(program.relaxed(), among)
-    scaled = equilibrate(part)
+    scaled, cone = equilibrate(part), part.cones.cone_of_row
     z = farkas[rows] / scaled.rows
-    weights = sum_by(part.cones.cone_of_row, np.abs(z), len(part.cones.sizes))
+    weights = sum_by(cone, np.abs(z), len(part.cones.sizes))
+    shares = z / np.where(weights > 0, weights, 1)[cone]
 
-    def guesses() -> Iterator[Bools]:
-        if (vertex := _vertex(scaled.program, z, weights, settings)) is not None:
+    def guesses() -> Iterator[Floats]:
+        if (vertex := _vertex(scaled.program, shares, np.flatnonzero(weights), settings)) is not None:
             yield vertex
         for level in _NOISE_LEVELS:
-            yield weights > level * weights.max()
+            yield weights * (weights > level * weights.max())
 
     last = np.zeros(0, bool)
     for guess in guesses():
-        if not np.array_equal(guess, last):
-            support, last = among.copy(), guess
-            support[among] = guess
-            yield support
+        if not np.array_equal(guess > 0, last):
+            support, last = among.copy(), guess > 0
+            support[among] = last
+            yield support, is_farkas(scaled.program, shares * guess[cone])
 
 
-def _vertex(program: ConeProgram, z: Floats, weights: Floats, settings: Settings) -> Bools | None:
-    """The cones in a vertex of {y >= 0 : G'y = 0, h'y = -1}, whose rows Gx <= h are irreducibly infeasible.
+def _vertex(program: ConeProgram, shares: Floats, used: Ints, settings: Settings) -> Floats | None:
+    """A weight for each cone: a vertex of {y >= 0 : G'y = 0, h'y = -1}, whose rows Gx <= h are irreducibly infeasible.
 
-    Each cone that z uses gives the one inequality z'(b - Ax) >= 0 over its rows. The simplex method finds the vertex.
+    Each used cone gives the one inequality shares'(b - Ax) >= 0 over its rows. The simplex method finds the vertex.
     """
-    used = np.flatnonzero(weights > 0)
-    cone = program.cones.cone_of_row
-    shares = z / np.where(weights > 0, weights, 1)[cone]
-    combine = sparse.csr_array((shares, (cone, np.arange(len(z)))), shape=(len(weights), len(z)))[used]
+    cones, height = program.cones, len(shares)
+    combine = sparse.csr_array((shares, (cones.cone_of_row, np.arange(height))), shape=(len(cones.sizes), height))[used]
     G, h = combine @ program.A.to_scipy(), combine @ program.b
     count, equalities = len(used), G.shape[1] + 1
     A = sparse.vstack([G.T, sparse.csr_array(h[None]), -sparse.eye_array(count)])
@@ -72,8 +72,8 @@ def _vertex(program: ConeProgram, z: Floats, weights: Floats, settings: Settings
     claim = candidates(alternative, "highs")[0].solve(alternative, settings)
     if claim.status != "optimal" or claim.x is None:
         return None
-    vertex = np.zeros(len(weights), bool)
-    vertex[used] = claim.x > 1e-13 * claim.x.max()
+    vertex = np.zeros(len(cones.sizes))
+    vertex[used] = claim.x * (claim.x > 1e-13 * claim.x.max())
     return vertex
 
 

@@ -139,9 +139,9 @@ class _Search:
     def _narrow(self, farkas: Floats) -> None:
         """Keep only the members that a certificate for `kept` uses, if they are confirmed to be infeasible."""
         among = self.members.cones(self.kept)
-        for support in supports(self.program, among, farkas, self.settings):
+        for support, is_proved in supports(self.program, among, farkas, self.settings):
             fewer = self.members.behind(support, self.kept) | self.needed
-            if (fewer == self.kept).all() or self._solve(fewer)[0].status == "infeasible":
+            if is_proved or (fewer == self.kept).all() or self._solve(fewer)[0].status == "infeasible":
                 self.kept, self.support = fewer, support
                 self._prove_needed(np.zeros(len(farkas)))
                 return

@@ -5,15 +5,19 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from optdsl.arrays import Floats, Ints, sum_by
-from optdsl.conic.matrix import DenseBlock, Matrix
-from optdsl.conic.packing import pack
+from optdsl.conic.matrix import Matrix
 from optdsl.conic.program import ConeProgram, Cones, Settings
+from optdsl.explain.elastic import elastic, inside
 from optdsl.verify.checked import solve_checked
+from optdsl.verify.outcome import Outcome
 
 # A change costs 1 a unit, so one whose multiplier is above this is zero but for the solver's error.
 _HELD_AT_ZERO = 1e-3
+_FEW_ROWS = 3000  # up to here one solve by the simplex method is as quick as two by others
 
 
 def smallest_relaxation(program: ConeProgram, member_of_row: Ints, solver: str, settings: Settings) -> Floats | None:
@@ -22,59 +26,53 @@ def smallest_relaxation(program: ConeProgram, member_of_row: Ints, solver: str, 
     An equality moves either way, an inequality outwards and a semidefinite constraint by a multiple of the identity.
     None if there was no checked answer, as when the domains of functions conflict by themselves.
     """
-    cones = program.cones
-    direction = _outwards(cones) * (member_of_row >= 0)
-    moving = np.flatnonzero(direction)
-    _, change = np.unique(cones.cone_of_row[moving], return_inverse=True)
+    cones, direction = program.cones, inside(program.cones)
+    direction[: cones.zero] = 1
+    moving = np.flatnonzero(direction * (member_of_row >= 0))
+    moving_cones, changes = np.unique(cones.cone_of_row[moving], return_inverse=True)
     equalities = moving[moving < cones.zero]
-    # Entry k lets the unknown change[k] >= 0 add values[k] times itself to b[rows[k]].
     rows, values = np.concatenate([moving, equalities]), np.concatenate([direction[moving], -direction[equalities]])
-    change = np.concatenate([change, change.max(initial=-1) + 1 + np.arange(len(equalities))])
-    elastic = _elastic(program, rows, change, values)
+    changes = np.concatenate([changes, len(moving_cones) + np.arange(len(equalities))])
+    relaxed = elastic(program, rows, changes, values, np.zeros(len(moving_cones) + len(equalities)))
+    settings = Settings(settings.tolerance, settings.deadline)
+    outcome = _through_interior(relaxed, settings) if relaxed.problem_class == "LP" and _is_long(relaxed) else None
     # The simplex method ends at a vertex, where few constraints change; others spread the change over ties.
-    solver = "highs" if cones.is_polyhedral else solver
-    outcome = solve_checked(elastic, solver, Settings(settings.tolerance, settings.deadline))
+    outcome = outcome or solve_checked(relaxed, "highs" if cones.is_polyhedral else solver, settings)
     if outcome.status != "optimal" or outcome.x is None:
         return None
     amounts = np.maximum(outcome.x[len(program.q) :], 0)
     if outcome.z is not None:
         amounts[outcome.z[cones.linear : cones.linear + len(amounts)] > _HELD_AT_ZERO] = 0
-    return sum_by(rows, values * amounts[change], len(program.b))
+    return sum_by(rows, values * amounts[changes], len(program.b))
 
 
-def _outwards(cones: Cones) -> Floats:
-    """A point inside each cone: adding enough of it meets the constraint."""
-    return np.concatenate(
-        [
-            np.ones(cones.linear),
-            *(np.tile(np.arange(size) == 0, number) for size, number in cones.second_order),
-            np.tile([-1.0, 1.0, 1.0], cones.exponential),
-            np.tile([1.0, 1.0, 0.0], len(cones.power)),
-            *(np.tile(pack(np.eye(order)), number) for order, number in cones.semidefinite),
-        ]
-    )
+def _is_long(program: ConeProgram) -> bool:
+    """Whether n rows and columns fit a band of width w with w^2 < n, as the periods of a plan do.
+
+    Then a factorisation takes n w^2 operations, and the simplex method n steps that may each go through all n.
+    """
+    if len(program.b) <= _FEW_ROWS:
+        return False
+    A, width = program.A.to_scipy(), np.sqrt(sum(program.A.shape))
+    graph = sparse.block_array([[None, A], [A.T, None]], format="csr")
+    is_light = np.diff(graph.indptr) < width  # the others border the band
+    graph = graph[is_light][:, is_light]
+    place, links = np.argsort(reverse_cuthill_mckee(graph, symmetric_mode=True)), graph.tocoo()
+    return bool(np.abs(place[links.row] - place[links.col]).max(initial=0) + (~is_light).sum() < width)
 
 
-def _elastic(program: ConeProgram, rows: Ints, change: Ints, values: Floats) -> ConeProgram:
-    """The changes are new last columns, and their signs new last nonnegative rows."""
-    A, cones, width = program.A, program.cones, len(program.q)
-    count = int(change.max(initial=-1)) + 1
-    new = np.arange(count)
-
-    def moved(old: Ints) -> Ints:
-        return old + count * (old >= cones.linear)
-
-    return ConeProgram(
-        Matrix.zero((width + count, width + count)),
-        np.concatenate([np.zeros(width), np.ones(count)]),
-        Matrix.assemble(
-            (len(program.b) + count, width + count),
-            np.concatenate([moved(A.rows), moved(rows), cones.linear + new]),
-            np.concatenate([A.columns, width + change, width + new]),
-            np.concatenate([A.values, -values, -np.ones(count)]),
-            tuple(DenseBlock(moved(block.rows), block.columns, block.values) for block in A.blocks),
-        ),
-        np.insert(program.b, cones.linear, np.zeros(count)),
-        replace(cones, nonnegative=cones.nonnegative + count),
-        integers=program.integers,
-    )
+def _through_interior(program: ConeProgram, settings: Settings) -> Outcome | None:
+    """An optimal vertex of a linear program: any vertex at which the rows that an interior method prices are tight."""
+    interior = solve_checked(program, "piqp", settings)
+    if interior.status != "optimal" or interior.x is None or interior.z is None:
+        return None
+    is_loose = interior.z <= np.maximum(program.b - program.A @ interior.x, 0)
+    is_loose[: program.cones.zero] = False
+    order, loose = np.argsort(is_loose, kind="stable"), int(is_loose.sum())
+    A = Matrix.from_scipy(program.A.to_scipy().tocsr()[order])
+    face = replace(program.without_objective(), A=A, b=program.b[order], cones=Cones(len(order) - loose, loose))
+    vertex = solve_checked(face, "highs", settings)
+    if vertex.status != "optimal" or vertex.x is None:
+        return None
+    is_optimal = program.q @ vertex.x <= (1 + settings.tolerance) * (program.q @ interior.x)
+    return replace(interior, x=vertex.x) if is_optimal else None

@@ -6,10 +6,13 @@ import pytest
 from scipy import sparse
 from scipy.optimize import linprog
 
+import optdsl
 from optdsl.conic.packing import pack
 from optdsl.conic.program import Batch, Cones, Settings
+from optdsl.explain import relaxation
 from optdsl.explain.irreducible import irreducible_conflict
 from optdsl.explain.relaxation import smallest_relaxation
+from optdsl.solvers.solver import Solver
 from optdsl.verify.checked import solve_checked
 from tests.solvers.programs import program
 
@@ -87,14 +90,14 @@ def unit(count, place):
     return sparse.eye_array(1, count, k=place)
 
 
-def test_a_conflict_of_thousands_of_rows_takes_few_solves():
+def test_a_conflict_of_thousands_of_rows_takes_no_solve():
     # Steps of at most 1 from x[0] <= 0 cannot reach x[-1] >= n; the other bounds are idle.
     n = 3400
     A = sparse.vstack([steps(n), unit(n, 0), -unit(n, n - 1), sparse.eye_array(n), -sparse.eye_array(n)])
     found = conflict(program(np.zeros(n), A, np.r_[np.ones(n - 1), 0, -n - 50, np.full(2 * n, 3 * n)]))
     assert found.members.tolist() == list(range(n + 1))
     assert found.is_minimal
-    assert found.solves <= 3
+    assert found.solves == 0
 
 
 def test_a_long_conflict_through_absolute_values_takes_few_solves():
@@ -178,8 +181,10 @@ def test_out_of_time_the_set_is_infeasible_but_not_called_minimal():
     assert not is_feasible(A[found.members], b[found.members], is_equality[found.members])
 
 
+@pytest.mark.parametrize("is_long", [False, True])
 @pytest.mark.parametrize("seed", range(5))
-def test_the_relaxation_repairs_the_model_and_no_smaller_one_does(seed):
+def test_the_relaxation_repairs_the_model_and_no_smaller_one_does(seed, is_long, monkeypatch):
+    monkeypatch.setattr(relaxation, "_is_long", lambda _: is_long)
     A, b, is_equality = random_rows(np.random.default_rng(seed))
     made = program(np.zeros(A.shape[1]), A, b, Cones(int(is_equality.sum()), int((~is_equality).sum())))
     change = smallest_relaxation(made, np.arange(len(b)), "auto", Settings())
@@ -206,3 +211,15 @@ def test_the_relaxation_keeps_integers_whole():
     change = smallest_relaxation(integer_gap(), np.arange(18), "auto", Settings())
     assert np.count_nonzero(change) == 1
     assert change.sum() == pytest.approx(0.2)
+
+
+def test_a_long_conflict_is_repaired_in_one_place_without_a_step_for_each_member(monkeypatch):
+    claims, solve = [], Solver.solve
+    monkeypatch.setattr(Solver, "solve", lambda *arguments: claims.append(solve(*arguments)) or claims[-1])
+    result = optdsl.solve(
+        """var make[1000] >= 0, <= 60; var stock[0..1000] >= 0; minimize sum((2 + sin(t)) * make[t] for t in 1..1000)
+        s.t. stock[0] == 40, stock[t] == stock[t - 1] + make[t] - 60.041 for t in 1..1000"""
+    )
+    assert len(result.conflict) == 2002
+    assert [abs(change) for change in result.repair.values()] == [pytest.approx(1)]
+    assert sum(claim.iterations for claim in claims[-3:]) < 100  # the vertex and the two solves of the repair

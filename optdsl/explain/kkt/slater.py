@@ -5,16 +5,14 @@ The search pushes the slacks of the cone program as deep into their cones as it 
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from optdsl.arrays import Floats
-from optdsl.conic.matrix import Matrix
 from optdsl.conic.membership import into_cone
-from optdsl.conic.packing import pack
-from optdsl.conic.program import ConeProgram, Cones, Settings
+from optdsl.conic.program import Settings
+from optdsl.explain.elastic import elastic, inside
 from optdsl.lowering.lowered import Lowered
 from optdsl.model.evaluate import Point
 from optdsl.model.problem import Constraint
@@ -34,7 +32,7 @@ class Slater(NamedTuple):
 def slater(lowered: Lowered, settings: Settings) -> Slater:
     constraints = lowered.problem.written.constraints
     inequalities = [own for own in constraints if own.relation != "=="]
-    inward = _inward(lowered.program.cones)
+    inward = inside(lowered.program.cones)
     found = _deepest(lowered, inward, inequalities, settings)
     curved = [own for own in inequalities if own.is_semidefinite or not own.g.is_affine]
     if found.verdict != "fails" or len(curved) == len(inequalities):
@@ -54,21 +52,10 @@ def excess(constraint: Constraint, point: Point) -> Floats:
     return np.asarray(np.abs(g)) if constraint.relation == "==" else g
 
 
-def _inward(cones: Cones) -> Floats:
-    """A point inside each cone."""
-    layout, inward = cones.layout, np.zeros(cones.sizes.sum())
-    inward[layout.nonnegative] = 1
-    for batch, rows in zip(cones.second_order, layout.second_order, strict=True):
-        inward[rows][:: batch.size] = 1
-    inward[layout.exponential].reshape(-1, 3)[:] = -1, 1, 1
-    inward[layout.power].reshape(-1, 3)[:] = 1, 1, 0
-    for batch, rows in zip(cones.semidefinite, layout.semidefinite, strict=True):
-        inward[rows].reshape(batch.number, -1)[:] = pack(np.eye(batch.size))
-    return inward
-
-
 def _deepest(lowered: Lowered, inward: Floats, strict: list[Constraint], settings: Settings) -> Slater:
-    program = _depth_program(lowered.program, inward)
+    rows = np.flatnonzero(inward)
+    # The one change is negative where there is room: it is minus the depth, and a depth of 1 is enough.
+    program = elastic(lowered.program, rows, np.zeros_like(rows), inward[rows], -np.ones(1))
     outcome = solve_checked(program, "auto", settings)
     if outcome.status == "infeasible":
         return Slater("fails")
@@ -77,22 +64,6 @@ def _deepest(lowered: Lowered, inward: Floats, strict: list[Constraint], setting
         missed = np.abs(into_cone(program.cones, slack, np.ones(len(slack))) - slack).max()
         rounding = np.finfo(float).eps * np.median(program.A.row_magnitudes(np.abs(x)))
         point = lowered.point(x)
-        if x[-1] > _SIGNIFICANT * (missed + rounding) and all((excess(own, point) < 0).all() for own in strict):
+        if -x[-1] > _SIGNIFICANT * (missed + rounding) and all((excess(own, point) < 0).all() for own in strict):
             return Slater("strict", point)
     return Slater("fails" if outcome.status == "optimal" else "unknown")
-
-
-def _depth_program(program: ConeProgram, inward: Floats) -> ConeProgram:
-    """Maximize t <= 1 with b - Ax - t * inward in K. The bound on t is the first nonnegative row."""
-    A, cap, width = program.A, program.cones.zero, len(program.q)
-    column = np.insert(inward, cap, 1.0)
-    widened = Matrix.assemble(
-        (len(column), width + 1),
-        np.concatenate([A.rows + (A.rows >= cap), np.arange(len(column))]),
-        np.concatenate([A.columns, np.full(len(column), width)]),
-        np.concatenate([A.values, column]),
-        tuple(block._replace(rows=block.rows + (block.rows >= cap)) for block in A.blocks),
-    )
-    cones = replace(program.cones, nonnegative=program.cones.nonnegative + 1)
-    q = np.append(np.zeros(width), -1.0)
-    return ConeProgram(Matrix.zero((width + 1, width + 1)), q, widened, np.insert(program.b, cap, 1.0), cones)
