@@ -47,8 +47,9 @@ class Curvatures:
         return lambda argument: self.ranges(node.arguments[argument])
 
     def _rule(self, node: Expression, arguments: list[Proved]) -> Proved:
-        if not all(inner is _AFFINE or _everywhere(inner.convex | inner.concave) for inner in arguments):
-            return _UNKNOWN  # even if those entries go unused, they could not be lowered
+        for inner in arguments:
+            if not (inner is _AFFINE or _everywhere(inner.convex | inner.concave)):
+                return _UNKNOWN  # even if those entries go unused, they could not be lowered
         if isinstance(node, Apply):
             return self._composed(node, arguments)
         convex, concave = arguments[0]

@@ -18,6 +18,7 @@ N = TypeVar("N", bound=tree.Node)
 
 # The field over which a node's `clause` ranges.
 _SCOPED_FIELD: dict[type, str] = {tree.Generator: "body", tree.Constraint: "relation", tree.Let: "value"}
+_LABEL_FIELDS = ("name", "names", "function", "options", "keys", "parameters")
 
 
 @cache
@@ -51,6 +52,12 @@ def walk(node: tree.Node) -> Iterator[tree.Node]:
         pending += reversed(children(node))
 
 
+def _operands(node: tree.Node) -> list[tree.Node]:
+    kind: type = type(node)
+    operands = _nodes_in([getattr(node, name) for name in _field_names(kind) if name not in _LABEL_FIELDS])
+    return operands + [value for _, value in node.options] if isinstance(node, tree.Call) else operands
+
+
 def map_operands(node: N, change: Callable[[Any], tree.Node]) -> N:
     """A copy with `change` applied to each child but the names that only label: of a function, option or statement."""
 
@@ -60,8 +67,7 @@ def map_operands(node: N, change: Callable[[Any], tree.Node]) -> N:
         return change(value) if isinstance(value, tree.Node) else value
 
     kind: type = type(node)
-    labels = ("name", "names", "function", "options", "keys", "parameters")
-    changes = {name: changed(getattr(node, name)) for name in _field_names(kind) if name not in labels}
+    changes = {name: changed(getattr(node, name)) for name in _field_names(kind) if name not in _LABEL_FIELDS}
     if isinstance(node, tree.Call):
         changes["options"] = tuple((name, change(value)) for name, value in node.options)
     return replace(node, **changes)
@@ -71,7 +77,7 @@ def free_names(node: tree.Node, indices: Collection[str] = ()) -> dict[str, tree
     """The names whose values the node needs from outside, each with its first use. A called function is not one."""
     found: dict[str, tree.Name] = {}
 
-    def visit(node: tree.Node, bound: frozenset[str]) -> tree.Node:
+    def visit(node: tree.Node, bound: frozenset[str]) -> None:
         if isinstance(node, tree.Name):
             if node.name not in bound:
                 found.setdefault(node.name, node)
@@ -87,9 +93,9 @@ def free_names(node: tree.Node, indices: Collection[str] = ()) -> dict[str, tree
                 if binding.condition:
                     visit(binding.condition, bound)
             visit(getattr(node, _SCOPED_FIELD[type(node)]), bound)
-        elif not isinstance(node, tree.Number):
-            map_operands(node, lambda child: visit(child, bound))
-        return node
+        else:
+            for operand in _operands(node):
+                visit(operand, bound)
 
     visit(node, frozenset())
     return found
