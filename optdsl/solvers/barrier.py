@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from optdsl.barrier import solver
 from optdsl.barrier.estimate import may_factor_slowly
 from optdsl.conic.program import Claim, ConeProgram, Settings
-from optdsl.solvers.solver import target
+from optdsl.solvers.solver import Deferred, Run, target
 
 
 def solve(program: ConeProgram, settings: Settings) -> Claim:
-    """It sees the clock and Ctrl-C only between factorisations, so long ones go to a worker."""
-    settings = replace(settings, tolerance=target(settings))
+    return interruptibly(Deferred("optdsl.barrier.solver"), program, replace(settings, tolerance=target(settings)))
+
+
+def interruptibly(run: Run, program: ConeProgram, settings: Settings) -> Claim:
+    """For a solver that sees the clock and Ctrl-C only between Newton systems, so that long ones go to a worker."""
     if not may_factor_slowly(program):
-        return solver.solve(program, settings)
+        return run(program, settings)
     from optdsl.solvers.worker import solve_in_worker
 
-    return solve_in_worker(solver.solve, program, settings)
+    return solve_in_worker(run, program, settings)

@@ -1,4 +1,4 @@
-"""Rows with one entry read as bounds on variables, and the way back for their multipliers."""
+"""Rows with one entry read as bounds on variables, and opposite rows as the two ends of a range."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optdsl.arrays import Bools, Floats, Ints
+from optdsl.arrays import Bools, Floats, Ints, generic
+from optdsl.conic.matrix import Matrix
 from optdsl.conic.program import ConeProgram
 
 
@@ -71,8 +72,22 @@ def _tightest(program: ConeProgram, rows: Ints, columns: Ints, values: Floats, s
     count = len(program.q)
     side = Side(np.full(count, sign * np.inf), np.full(count, -1), np.ones(count))
     limits = program.b[rows] / values + 0.0  # adding 0 turns -0.0 into 0.0
-    order = np.argsort(sign * limits, kind="stable")
-    bounded, first = np.unique(columns[order], return_index=True)
-    best = order[first]
-    side.value[bounded], side.row[bounded], side.coefficient[bounded] = limits[best], rows[best], values[best]
+    (np.minimum if sign > 0 else np.maximum).at(side.value, columns, limits)
+    tightest = np.flatnonzero(limits == side.value[columns])
+    number = np.full(count, len(rows))
+    np.minimum.at(number, columns[tightest], tightest)  # of equal bounds, the first
+    best = number[number < len(rows)]
+    side.row[columns[best]], side.coefficient[columns[best]] = rows[best], values[best]
     return side
+
+
+def opposite_rows(A: Matrix, rows: Ints) -> tuple[Ints, Ints]:
+    """The rows without the second of each pair that are negatives of each other; and for each that second, or -1."""
+    prints = (A @ generic(A.shape[1]))[rows]
+    order = np.abs(prints).argsort(kind="stable")
+    is_pair = (prints[order[:-1]] == -prints[order[1:]]) & (prints[order[1:]] != 0)
+    is_pair[1:] &= ~is_pair[:-1].copy()  # no row is in two pairs
+    first, second = order[:-1][is_pair], order[1:][is_pair]
+    partner, is_kept = np.full(len(rows), -1), np.ones(len(rows), bool)
+    partner[first], is_kept[second] = rows[second], False
+    return rows[is_kept], partner[is_kept]

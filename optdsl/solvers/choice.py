@@ -6,6 +6,8 @@ from importlib.util import find_spec
 
 from optdsl.conic.program import ConeProgram
 from optdsl.diagnostics import ModelError, closest, error
+from optdsl.solvers.active.condensed import condensed
+from optdsl.solvers.active.solver import is_promising
 from optdsl.solvers.solver import Deferred, Feature, Solver, features, size
 
 # The crossovers of `auto`. Sizes are in the units of `solver.size`; barrier's own are in barrier/estimate.py.
@@ -33,11 +35,13 @@ _CLARABEL = Solver("clarabel", _CONTINUOUS, Deferred("optdsl.solvers.clarabel"),
 _HIGHS = Solver("highs", _QUADRATIC | {"integer"}, Deferred("optdsl.solvers.highs"), in_process_size=60_000)
 _PIQP = Solver("piqp", _QUADRATIC, Deferred("optdsl.solvers.piqp"), in_process_size=150_000)
 _BARRIER = Solver("barrier", _CONTINUOUS, Deferred("optdsl.solvers.barrier"))
+_ACTIVE = Solver("active", _QUADRATIC, Deferred("optdsl.solvers.active.solver"))
 _SMO = Solver("smo", _QUADRATIC, Deferred("optdsl.solvers.smo.solver"))
 _SCS = _through_cvxpy("scs", _CONTINUOUS)
 _NAMED = {
     solver.name: solver
     for solver in (
+        _ACTIVE,
         _BARRIER,
         _through_cvxpy("clarabel", _CONTINUOUS),
         _through_cvxpy("ecos", _QUADRATIC | {"second_order", "exponential"}),
@@ -63,6 +67,16 @@ def candidates(program: ConeProgram, name: str = "auto") -> list[Solver]:
         message = f"{name} cannot solve this {program.problem_class}: it does not take {lack}"
         raise _refusal(program, message)
     return [solver]
+
+
+def short_cut(program: ConeProgram, name: str) -> Solver | None:
+    """For `auto`, a solver that gets one try before the others: it is quick where it works, and quick to give up."""
+    if name.lower() != "auto" or program.problem_class != "QP":
+        return None
+    if condensed(program):
+        return _ACTIVE
+    is_middling = TINY_SIZE < size(program) <= SPARSE_SOLVER_SIZE
+    return _ACTIVE if is_middling and not _suits_smo(program) and is_promising(program) else None
 
 
 def _for_continuous(program: ConeProgram) -> list[Solver]:
@@ -140,7 +154,8 @@ def _refusal(program: ConeProgram, message: str, advice: str | None = None) -> M
     if len(program.integers):
         able = [solver.name for solver in _integer_solvers(program)]
     else:
-        able = [name for name, solver in _NAMED.items() if _is_installed(name) and not _lack(solver, program)]
+        sure = (solver for solver in _NAMED.values() if solver is not _ACTIVE)
+        able = [solver.name for solver in sure if _is_installed(solver.name) and not _lack(solver, program)]
     if able:
         hint = f"these can solve it: {', '.join(['auto', *able])}"
     elif features(program) <= {"integer", "quadratic", "second_order"}:

@@ -1,4 +1,4 @@
-"""PIQP, called directly, for sparse quadratic programs."""
+"""PIQP, called directly, for linear and quadratic programs."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ import numpy as np
 import piqp
 from scipy.sparse import csc_matrix
 
-from optdsl.conic.matrix import Matrix
+from optdsl.conic.matrix import DENSE_SHARE, Matrix
 from optdsl.conic.program import Claim, ConeProgram, Settings, Status
-from optdsl.solvers.bounds import Bounds
+from optdsl.solvers.bounds import Bounds, opposite_rows
 from optdsl.solvers.solver import SLICE_SECONDS, seconds_left, target
 
 _STATUSES: dict[str, Status] = {
@@ -20,6 +20,8 @@ _STATUSES: dict[str, Status] = {
     "PIQP_DUAL_INFEASIBLE": "unbounded",
 }
 _SETUPS_PER_ITERATION, _PLENTY = 8, 50
+# A gap this much smaller costs two iterations, and mostly leaves nothing to polish.
+_SHARPER, _LEAST_GAP = 1e-3, 1e-14
 
 
 def solve(program: ConeProgram, settings: Settings) -> Claim:
@@ -27,15 +29,19 @@ def solve(program: ConeProgram, settings: Settings) -> Claim:
     bounds = Bounds.of(program, equalities=False)
     if (farkas := bounds.contradiction()) is not None:
         return Claim("infeasible", z=farkas)
-    solver = piqp.SparseSolver()
-    solver.settings.eps_abs = solver.settings.eps_duality_gap_abs = target(settings)
-    solver.settings.eps_rel = solver.settings.eps_duality_gap_rel = target(settings) / 10
     A, b, equalities = program.A.flattened, program.b, program.cones.zero
     inequalities = np.flatnonzero(bounds.is_general)[equalities:]
-    P, E, G = map(_columns, (program.P.flattened, A.select_rows(np.arange(equalities)), A.select_rows(inequalities)))
+    above, below = opposite_rows(A, inequalities)
+    matrices = program.P.flattened, A.select_rows(np.arange(equalities)), A.select_rows(above)
+    is_dense = _suits_dense(*matrices)
+    P, E, G = (np.asfortranarray(matrix.dense()) if is_dense else _columns(matrix) for matrix in matrices)
+    solver = piqp.DenseSolver() if is_dense else piqp.SparseSolver()
+    solver.settings.eps_abs, solver.settings.eps_rel = target(settings), target(settings) / 10
+    gap = max(_SHARPER * target(settings), _LEAST_GAP)
+    solver.settings.eps_duality_gap_abs, solver.settings.eps_duality_gap_rel = gap, gap / 10
     start = time.perf_counter()
-    below = np.full(len(inequalities), -np.inf)
-    solver.setup(P, program.q, E, b[:equalities], G, below, b[inequalities], bounds.lower.value, bounds.upper.value)
+    ranges = np.where(below >= 0, -b[below], -np.inf), b[above]
+    solver.setup(P, program.q, E, b[:equalities], G, *ranges, bounds.lower.value, bounds.upper.value)
     usual = solver.settings.max_iter
     if seconds_left(settings) <= SLICE_SECONDS:  # a later deadline is kept by ending the worker
         solver.settings.max_iter = min(usual, _affordable_iterations(solver, settings, time.perf_counter() - start))
@@ -47,8 +53,17 @@ def solve(program: ConeProgram, settings: Settings) -> Claim:
         status = "limit"
     if status in ("infeasible", "unbounded"):  # it has no certificates
         return Claim(status, iterations=result.info.iter)
-    z = bounds.multipliers(np.concatenate([result.y, result.z_u]), result.z_bu - result.z_bl)
+    z, net = np.zeros(len(b)), result.z_u - result.z_l
+    z[:equalities], z[above] = result.y, np.maximum(net, 0)
+    z[below[below >= 0]] = np.maximum(-net, 0)[below >= 0]
+    z = bounds.multipliers(z[bounds.is_general], result.z_bu - result.z_bl)
     return Claim(status, np.array(result.x), z, result.info.iter)
+
+
+def _suits_dense(P: Matrix, E: Matrix, G: Matrix) -> bool:
+    """The dense back end forms P + E'E + G'DG, which is full anyway once a tenth of the entries are there."""
+    variables, rows = P.shape[0], P.shape[0] + E.shape[0] + G.shape[0]
+    return len(P.values) + len(E.values) + len(G.values) >= DENSE_SHARE * variables * rows
 
 
 def _columns(matrix: Matrix) -> Any:

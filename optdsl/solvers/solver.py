@@ -13,6 +13,7 @@ from optdsl.conic.program import Claim, ConeProgram, Settings
 from optdsl.solvers.bounds import Bounds
 
 Feature: TypeAlias = Literal["quadratic", "second_order", "exponential", "power", "semidefinite", "integer"]
+Run: TypeAlias = Callable[[ConeProgram, Settings], Claim]
 
 # The longest that a library may keep this process from seeing Ctrl-C.
 SLICE_SECONDS = 1.25
@@ -25,7 +26,7 @@ class Solver:
 
     name: str
     takes: frozenset[Feature]
-    run: Callable[[ConeProgram, Settings], Claim]
+    run: Run
     # A compiled library is called in this process only on a program of at most this size, and only for
     # a slice of time; otherwise in a worker, which can be killed. None is for a solver that Python can interrupt.
     in_process_size: int | None = None

@@ -16,7 +16,6 @@ import sys
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -25,8 +24,8 @@ from typing import IO, TypeAlias, cast
 
 from optdsl.conic.program import Claim, ConeProgram, Iterate, Settings
 from optdsl.diagnostics import error
+from optdsl.solvers.solver import Run
 
-Run: TypeAlias = Callable[[ConeProgram, Settings], Claim]
 _Reply: TypeAlias = Claim | MemoryError | str  # the text is that of any other exception
 
 # How long past the deadline a library has to stop by itself and hand over its best point.

@@ -14,7 +14,7 @@ from optdsl.conic.matrix import Matrix
 from optdsl.conic.program import Claim, ConeProgram, Settings, Status
 from optdsl.conic.scaling import Scaled, equilibrate, unscaled
 from optdsl.diagnostics import error
-from optdsl.solvers.choice import candidates
+from optdsl.solvers.choice import candidates, short_cut
 from optdsl.solvers.solver import Solver
 from optdsl.verify.integers import can_be_searched, integer_optimum
 from optdsl.verify.judge import Judge, observing
@@ -51,6 +51,11 @@ class _Search:
     exhausted: set[str] = field(default_factory=set)  # the solvers that ran out of memory
 
     def run(self) -> Outcome:
+        if quick := short_cut(self.equilibrated.program, self.name):
+            outcome, is_final = self._attempt(quick, self.equilibrated, 1, [quick])
+            if is_final or (outcome.status == "optimal" and not is_small(self.program)):
+                return replace(outcome, attempts=tuple(self.attempts))
+            self.exhausted.clear()
         solvers = candidates(self.program, self.name)
         best, is_final = Outcome("inaccurate", solvers[0].name), False
         for solver, scaled, factor in self._schedule(solvers):

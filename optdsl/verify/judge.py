@@ -14,7 +14,8 @@ from optdsl.conic.program import Claim, ConeProgram, Iterate, Settings
 from optdsl.conic.scaling import Scaled
 from optdsl.solvers.solver import Solver
 from optdsl.verify import rays
-from optdsl.verify.kkt import infeasibility, measure
+from optdsl.verify.kkt import SETTLED, infeasibility, measure
+from optdsl.verify.newton import is_small
 from optdsl.verify.outcome import Audit, Outcome, Residuals
 from optdsl.verify.polish import Version, versions
 from optdsl.verify.sizes import largest
@@ -54,6 +55,8 @@ class Judge:
         for version in tried:
             x, multipliers = self.scaled.original_x(version.x), self.scaled.original_z(version.z)
             residuals = self._residuals(version, x, multipliers)
+            if residuals.worst > version.most_error:
+                continue
             if residuals.are_within(self.settings.tolerance):
                 notes = () if version.is_complementary else (_NOT_COMPLEMENTARY,)
                 is_exact = residuals.are_within(_POLISHED if version.is_polished else _ROUNDING)
@@ -65,7 +68,9 @@ class Judge:
     def _residuals(self, version: Version, x: Floats, multipliers: Floats) -> Residuals:
         """Each further test is made only while the point passes."""
         tolerance, plain = self.settings.tolerance, self.equilibrated.scaled_x(x)
-        residuals = measure(self.scaled.program, version.x, version.z, np.maximum(np.abs(plain) / _FAR, 1))
+        outgrowth = np.maximum(np.abs(plain) / _FAR, 1)
+        settled = SETTLED if is_small(self.scaled.program) else max(tolerance / 100, SETTLED)
+        residuals = measure(self.scaled.program, version.x, version.z, outgrowth, settled)
         if self.scaled is not self.equilibrated and residuals.are_within(tolerance):
             primal = max(infeasibility(self.equilibrated.program, plain), residuals.primal)
             residuals = residuals._replace(primal=primal)

@@ -14,7 +14,7 @@ from optdsl.verify.outcome import Residuals
 from optdsl.verify.sizes import BORROWED, TINY, equation_sizes, largest, variable_sizes
 
 # An error this small against an equation's own terms is reported as it is, without the search for other sizes.
-_SETTLED = 1e-11
+SETTLED = 1e-11
 # The share of its terms below which a cancelling objective is not expected to keep its relative accuracy.
 _CANCELLED = 1e-6
 _NEARLY_ZERO = 1e-4
@@ -22,7 +22,9 @@ _SLIDING = 1e-3  # log(x) gains more than this share of itself at any x that can
 
 
 @np.errstate(all="ignore")
-def measure(program: ConeProgram, x: Floats, z: Floats, outgrowth: Floats | float = 1.0) -> Residuals:
+def measure(
+    program: ConeProgram, x: Floats, z: Floats, outgrowth: Floats | float = 1.0, settled: float = SETTLED
+) -> Residuals:
     """z must lie in K*. `outgrowth` is above 1 for a variable that is so much larger than the model suggests.
 
     With s the point of K next to b - Ax, d = s - (b - Ax) and r = Px + q + A'z, the objective differs from the
@@ -35,9 +37,9 @@ def measure(program: ConeProgram, x: Floats, z: Floats, outgrowth: Floats | floa
     far = magnitudes * (outgrowth > 1)
     is_escaping = not program.cones.is_polyhedral and far.any()
     # With no objective to drive it, a point goes far out to come ever nearer to what it cannot meet: exp(x) <= 0.
-    primal, s, moved, terms = _feasibility(program, x, may_borrow=not is_escaping or program.has_objective)
+    primal, s, moved, terms = _feasibility(program, x, settled if not is_escaping or program.has_objective else np.inf)
     r = np.abs(Px + program.q + program.A.transposed_times(z))
-    dual = _stationarity(program, z, r, curvature)
+    dual = _stationarity(program, z, r, curvature, settled)
     if is_escaping:
         dual = max(dual, _sliding(program, far, np.abs(z) * terms, r, curvature))
 
@@ -53,7 +55,7 @@ def measure(program: ConeProgram, x: Floats, z: Floats, outgrowth: Floats | floa
     # Nor must huge terms that cancel, from a point that has drifted along a flat direction.
     parts = float(np.where(curvature > 0, magnitudes, magnitudes / outgrowth) @ (np.abs(program.q) + curvature))
     size = value + _CANCELLED * parts + TINY
-    if error > _SETTLED * size:
+    if error > settled * size:
         # An optimal value of 0 has no relative error. It is enough that value and error are both negligible.
         reach = _objective_reach(program, terms)
         whole = max(_NEARLY_ZERO * parts, _CANCELLED * reach) if parts else BORROWED * reach
@@ -63,10 +65,10 @@ def measure(program: ConeProgram, x: Floats, z: Floats, outgrowth: Floats | floa
 
 @np.errstate(all="ignore")
 def infeasibility(program: ConeProgram, x: Floats) -> float:
-    return _feasibility(program, x)[0]
+    return _feasibility(program, x, SETTLED)[0]
 
 
-def _feasibility(program: ConeProgram, x: Floats, may_borrow: bool = True) -> tuple[float, Floats, Floats, Floats]:
+def _feasibility(program: ConeProgram, x: Floats, settled: float) -> tuple[float, Floats, Floats, Floats]:
     """The relative error, the point s of K next to b - Ax, the step from there to s, and each row's largest term."""
     A, b, cones = program.A, program.b, program.cones
     slack = b - A @ x
@@ -79,17 +81,17 @@ def _feasibility(program: ConeProgram, x: Floats, may_borrow: bool = True) -> tu
         return largest(moved / sizes), s, moved, terms
 
     strict = against(terms + TINY)
-    if strict[0] <= _SETTLED or not may_borrow:
+    if not strict[0] > settled:
         return strict
     sizes = equation_sizes(A, b, terms, largest(x))
     return against(np.where(b == 0, np.maximum(sizes, BORROWED * _shared(cones, terms)), sizes))
 
 
-def _stationarity(program: ConeProgram, z: Floats, r: Floats, curvature: Floats) -> float:
+def _stationarity(program: ConeProgram, z: Floats, r: Floats, curvature: Floats, settled: float) -> float:
     terms = program.A.column_magnitudes(_shared(program.cones, np.abs(z)))
     terms = np.maximum(np.maximum(terms, curvature), np.abs(program.q))
     strict = largest(r / (terms + TINY))
-    if strict <= _SETTLED:
+    if strict <= settled:
         return strict
     return largest(r / equation_sizes(program.A.transposed, program.q, terms, max(largest(z), largest(curvature))))
 

@@ -14,7 +14,7 @@ from optdsl.verify.faces import inactive
 from optdsl.verify.newton import is_small, newton
 from optdsl.verify.sizes import NOISE, largest
 
-_SOLVER_NOISE = 1e-8
+_SOLVER_NOISE, _ROUNDING = 1e-8, 1e-12
 
 
 class Version(NamedTuple):
@@ -24,13 +24,14 @@ class Version(NamedTuple):
     z: Floats
     is_polished: bool  # as accurate as the active set allows
     is_complementary: bool = True  # z is exactly 0 on the inactive cones, and x exactly on the binding bounds
+    most_error: float = np.inf  # past which a later version is worth its cost
 
 
 def versions(program: ConeProgram, x: Floats, z: Floats, deadline: float) -> Iterator[Version]:
-    """The most exact first, and each computed only when it is asked for."""
+    """An answer that needs no Newton step comes first, then the most exact. Each is computed when it is asked for."""
     cones = program.cones
-    if not is_small(program) and _is_vertex(program, x, z):
-        yield Version(*_tidied(program, x, _without_inactive(program, x, z), NOISE), True)
+    if cones.is_polyhedral and (settled := _settled(program, x, z)):
+        yield settled
     if polished := newton(program, x, z, deadline):
         yield Version(*_tidied(program, *polished, NOISE), True)
         yield Version(snapped(program, polished[0], polished[1] != 0, 0), polished[1], True)
@@ -69,10 +70,19 @@ def _without_inactive(program: ConeProgram, x: Floats, z: Floats) -> Floats:
     return np.where(inactive(program.cones, program.b - program.A @ x, z), 0, z)
 
 
-def _is_vertex(program: ConeProgram, x: Floats, z: Floats) -> bool:
-    """Whether the answer is complementary already, as those of the simplex method and of SMO are."""
-    rows = program.cones.layout.nonnegative
-    if not program.cones.is_polyhedral or z[rows].all():
-        return False
-    strays = z[rows][(program.b - program.A @ x)[rows] > _SOLVER_NOISE]
-    return bool(10 * np.count_nonzero(strays) <= len(strays)) and largest(strays) <= _SOLVER_NOISE
+def _settled(program: ConeProgram, x: Floats, z: Floats) -> Version | None:
+    """The answer, tidied, if in each inequality the slack or the multiplier is already negligible."""
+    rows, small = program.cones.layout.nonnegative, is_small(program)
+    slacks, prices = (program.b - program.A @ x)[rows], z[rows]
+    noise = _ROUNDING if small else _SOLVER_NOISE
+    overlap = largest(np.minimum(slacks, prices))
+    # An answer of the simplex method or of SMO has exact zeros, and is only as feasible as their tolerance.
+    strays = prices[slacks > noise]
+    is_vertex = not small and 10 * np.count_nonzero(strays) < len(strays) and largest(strays) <= noise
+    if overlap > noise and not is_vertex:
+        return None
+    z = z.copy()
+    z[rows][slacks > prices] = 0
+    if is_vertex:
+        return Version(*_tidied(program, x, z, NOISE), True)
+    return Version(*_tidied(program, x, z, max(overlap, NOISE)), True, most_error=noise)
