@@ -17,7 +17,7 @@ _FLOOR = 1e-2
 # A stall is so many iterations in which no error falls to this share of its record. Early on the errors may wander
 # for long, so iterations count for more where rounding is the likely cause: after a poor direction, or near the end.
 _PATIENCE = 50
-_GAIN = 0.9
+_GAIN, _LATE_GAIN = 0.9, 0.5
 _ROUNDING_WEIGHT = 10
 _NEAR = 1e-7
 
@@ -69,7 +69,7 @@ class Records:
         for k, error in enumerate(progress.errors):
             if error < self.errors[k]:
                 self.points[k], self.errors[k] = point, error
-        if (self.errors < _GAIN * self._marks).any():
+        if (self.errors < np.where(self.errors < _NEAR, _LATE_GAIN, _GAIN) * self._marks).any():
             self._marks, self._waited = self.errors.copy(), 0
         else:
             self._waited += _ROUNDING_WEIGHT if after_poor_step or self.errors.min() < _NEAR else 1

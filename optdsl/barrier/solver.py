@@ -16,6 +16,8 @@ _MOST_ITERATIONS = 200
 # A feasible program with a far-off solution has near-certificates, and a true certificate gains digits quickly. So one
 # must beat the tolerance by this factor, unless the iteration stalls first.
 _CERTIFICATE_MARGIN = 1e-3
+# After a stall, one that misses the tolerance by this factor is still offered: the check projects it onto A'z = 0.
+_ROUGH_CERTIFICATE = 10.0
 # While each step gains this factor, the iteration goes on past the tolerance, up to the second. A step costs far less
 # than the polishing that it saves by making the active set plain.
 _RAPID, _SHARPER = 10.0, 1e-4
@@ -27,8 +29,9 @@ def solve(program: ConeProgram, settings: Settings) -> Claim:
     # Trial points outside a cone and failed factorisations give NaN, which the steps test for.
     with np.errstate(all="ignore"):
         records, iterations = _iterate(scaled, settings)
-    for verdict, point, error in zip(VERDICTS, records.points, records.errors, strict=True):
-        if error <= settings.tolerance:
+    allowed = settings.tolerance * np.array([1, _ROUGH_CERTIFICATE, _ROUGH_CERTIFICATE])
+    for verdict, point, passes in zip(VERDICTS, records.points, records.errors <= allowed, strict=True):
+        if passes:
             return _claim(scaled, verdict, point, iterations)
     is_late = time.monotonic() >= settings.deadline
     return _claim(scaled, "limit" if is_late else "inaccurate", records.points[0], iterations)
