@@ -31,7 +31,7 @@ def features(scale: int):
     return {
         "`check`, 200 lines": lambda: optdsl.Model(text).check(),
         "`fmt`, 200 lines": lambda: format_source(Source(text)),
-        "`dual`, 20 lines": lambda: optdsl.Model(written_out(20 * scale)).derivation(),
+        "`dual`, 200 lines": lambda: optdsl.Model(text).derivation(),
         "LaTeX, 200 lines": lambda: optdsl.Model(text).to_latex(),
         "A conflict through 1,000 periods": lambda: optdsl.solve(task.text, short).conflict[0],
         "MPS export, 1,000 periods": export,

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 
 from optdsl.explain.duality.nodes import (
     ONE,
     ZERO,
     Ones,
+    Unit,
     arguments_of,
     call,
     minus,
@@ -18,7 +19,7 @@ from optdsl.explain.duality.nodes import (
     times,
 )
 from optdsl.explain.duality.shapes import BY_ELEMENT, Symbols, blocks_of, operands
-from optdsl.explain.duality.terms import Term, chain_of, collected, divisor, is_numeric, literal, written_out
+from optdsl.explain.duality.terms import Solved, Term, chain_of, collected, divisor, is_numeric, literal, written_out
 from optdsl.syntax import tree
 from optdsl.syntax.tree import Binary, Expr, Number, Transpose
 from optdsl.syntax.walk import map_operands
@@ -45,15 +46,17 @@ class Algebra:
         return self._known[id(node)][1]
 
     def build(self, terms: Sequence[Term]) -> Expr:
+        if len(terms) == 1:
+            return self._written(terms[0])
         signs = tuple(-1 if place and term.number < 0 else 1 for place, term in enumerate(terms))
         parts = [self._written(term.scaled(sign)) for term, sign in zip(terms, signs, strict=True)]
-        node = tree.Sum(tuple(parts), signs) if len(parts) > 1 else parts[0] if parts else ZERO
+        node = tree.Sum(tuple(parts), signs) if parts else ZERO
         self._known.setdefault(id(node), (node, list(terms)))
         return node
 
     def _written(self, term: Term) -> Expr:
         """One node for each term, so that what is known of it is found again when a long sum changes elsewhere."""
-        key = term.number, *map(id, term.scalars), id(term.array)
+        key = *term.number.as_integer_ratio(), *map(id, term.scalars), id(term.array)
         if key not in self._nodes:
             node = written_out(term)
             self._nodes[key] = term, node
@@ -109,14 +112,25 @@ class Algebra:
         sign = 1 if terms[0].number > 0 else -1
         return self._factor(self.build([term.scaled(sign) for term in terms])).scaled(sign)
 
+    def solved(self, terms: Sequence[Term], is_unknown: Callable[[Expr], bool] | None = None) -> Solved | None:
+        """If a single term holds a variable, or what else is unknown, and is a number times one factor."""
+        own = [term for term in terms if any(map(is_unknown or self.varies, term.factors))]
+        if len(own) != 1 or len(own[0].factors) != 1 or not own[0].number:
+            return None
+        value = self.build([term.scaled(-1 / own[0].number) for term in terms if term is not own[0]])
+        return Solved(own[0].number, own[0].factors[0], value)
+
     def _lists_added(self, terms: list[Term]) -> list[Term]:
         """3 * [1, 0] + 4 * [0, 1] is [3, 4]."""
         lists = [term for term in terms if not term.scalars and term.array and is_numeric(term.array, 1)]
+        if not lists:
+            return terms
         rows = [[term.number * (self.number(item) or 0) for item in operands(term.array or ONE)] for term in lists]
-        if not lists or len(set(map(len, rows))) > 1 or (len(lists) == 1 and abs(lists[0].number) == 1):
+        if len(set(map(len, rows))) > 1 or (len(lists) == 1 and abs(lists[0].number) == 1):
             return terms
         total = tree.ListOf(tuple(self.build([Term(sum(column, Fraction(0)))]) for column in zip(*rows, strict=True)))
-        return [*(term for term in terms if term not in lists), Term(array=total)]
+        added = set(lists)
+        return [*(term for term in terms if term not in added), Term(array=total)]
 
     def _ones_like(self, node: Expr) -> Expr:
         shape = self.shape(node)
@@ -130,7 +144,9 @@ class Algebra:
     def _split(self, node: Expr) -> list[Term]:
         match node:
             case Number(value) if math.isfinite(value):
-                return [Term(Fraction(repr(value)))]
+                return [Term(Fraction(int(value)) if value % 1 == 0 and abs(value) < 2**53 else Fraction(repr(value)))]
+            case tree.Name() | Unit():
+                return [self._factor(node)]
             case tree.Unary("-", operand):
                 return [term.scaled(-1) for term in self.terms(operand)]
             case tree.ListOf() if is_numeric(node, 1) or is_numeric(node, 2):
@@ -229,6 +245,8 @@ class Algebra:
             return Transpose(array)
         if isinstance(array, Ones):
             return Ones(array.axes[::-1])
+        if isinstance(array, Unit) and len(array.subscripts) == 2:
+            return Unit(array.axes[::-1], array.subscripts[::-1])
         if self.is_symmetric(array):
             return array
         if isinstance(array, Binary) and array.operator == "*":

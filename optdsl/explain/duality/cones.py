@@ -11,7 +11,7 @@ from optdsl.explain.duality.terms import divisor, literal
 from optdsl.syntax.tree import Binary, Expr
 
 
-class Cones(Rewriter):
+class ConeForms(Rewriter):
     """Each method takes the g of `g <= 0` and gives another, or None."""
 
     def without_denominator(self, g: Expr) -> Expr | None:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from functools import partial
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from math import inf
 
 from optdsl.analysis.calls import BUILT_IN
@@ -16,9 +18,9 @@ from optdsl.analysis.names import Declaration
 from optdsl.analysis.ranges import KnownRanges
 from optdsl.diagnostics import ModelError, error
 from optdsl.explain.duality.adjoints import by_entry
-from optdsl.explain.duality.cones import Cones
-from optdsl.explain.duality.elimination import Dual
-from optdsl.explain.duality.indexing import places_of
+from optdsl.explain.duality.cones import ConeForms
+from optdsl.explain.duality.elimination import simplified
+from optdsl.explain.duality.indexing import Arrays, places_of
 from optdsl.explain.duality.lagrangian import Lagrangian
 from optdsl.explain.duality.layout import model_text, step_lines
 from optdsl.explain.duality.ledger import Coefficient, Cone, DualVariable, Requirement
@@ -38,17 +40,28 @@ _LETTERS = {"<=": "lambda", "==": "nu", "<<": "Z"}
 @dataclass(frozen=True)
 class Derivation:
     text: str
-    steps: tuple[str, ...]
     # For each constraint and bound, the dual's variable or `show` name that holds its multiplier.
     multipliers: Mapping[str, str]
     # The constraints that were dualised as cones, each with its g. Their multipliers are those of that form.
     restated: Mapping[str, str]
+    write_steps: Callable[[], Iterator[str]] = field(repr=False, compare=False)
+
+    @cached_property
+    def steps(self) -> tuple[str, ...]:
+        with _refusing_depth():
+            return tuple(self.write_steps())
 
 
 def derive(program: tree.Program, problem: Problem | None = None) -> Derivation:
     """`problem` supplies the shapes and signs that the model does not declare."""
-    try:
+    with _refusing_depth():
         return _derive(program, problem)
+
+
+@contextmanager
+def _refusing_depth() -> Iterator[None]:
+    try:
+        yield
     except RecursionError:
         raise error(
             "limit", "with its `let` names written out, the model nests too deeply to derive its dual"
@@ -62,18 +75,21 @@ def _derive(program: tree.Program, problem: Problem | None) -> Derivation:
         lagrangian.add(primal.objective, ONE, (), partial(_tangents, lagrangian))
     terms = [primal.arrays.tidy(primal.objective)]
     restated: dict[str, Expr] = {}
+    labels = _labels(primal.relations)
     for written in primal.relations:
         with primal.blaming(written.statement):
             for relation in _finite(primal, written):
-                term, cone = _dualise(lagrangian, relation, _label(relation, primal.relations))
+                term, cone = _dualise(lagrangian, relation, labels[relation.name])
                 terms.append(term)
                 restated |= {relation.name: cone} if cone else {}
     with primal.blaming(program):
-        stationarity = [Requirement(_gradient(lagrangian, name), "==", name) for name in primal.variables]
-        constant = primal.arrays.tidy(plus(*(c.value for c in lagrangian.all(Coefficient) if c.variable is None)))
-        dual = Dual(primal.facts, constant, lagrangian.all(DualVariable), stationarity + lagrangian.all(Requirement))
-        dual.simplify()
-        writer = Writer(primal.arrays, _reserved(program, primal))
+        coefficients: dict[Name | None, list[Expr]] = defaultdict(list)
+        for variable, value in lagrangian.all(Coefficient):
+            coefficients[variable].append(value)
+        stationarity = [Requirement(_gradient(primal.arrays, x, coefficients[x]), "==", x) for x in primal.variables]
+        constant, requirements = primal.arrays.tidy(plus(*coefficients[None])), lagrangian.all(Requirement)
+        dual = simplified(primal.facts, constant, lagrangian.all(DualVariable), stationarity + requirements)
+        writer = Writer(primal.arrays, _reserved(primal))
         everything = [*dual.variables, *dual.eliminated]
         names = {
             v.constraint: writer.name(v.name).name
@@ -82,32 +98,34 @@ def _derive(program: tree.Program, problem: Problem | None) -> Derivation:
         }
         return Derivation(
             model_text(primal, lagrangian, dual, writer),
-            tuple(step_lines(lagrangian, terms, stationarity, dual, writer)),
             {relation.name: names[relation.name] for relation in primal.relations if relation.name in names},
             {name: f"{writer.text(g)} <= 0" for name, g in restated.items()},
+            partial(step_lines, lagrangian, terms, stationarity, dual, writer),
         )
 
 
-def _reserved(program: tree.Program, primal: Primal) -> set[str]:
-    declared = {statement.name.name for statement in program.statements if isinstance(statement, Declaration)}
+def _reserved(primal: Primal) -> set[str]:
+    declared = {statement.name.name for statement in primal.program.statements if isinstance(statement, Declaration)}
     sizes = {
         part.name
-        for kept in primal.declarations
+        for kept in primal.declarations.kept
         if isinstance(kept, tree.ParamDeclaration)
         for size in kept.dimensions
         for part in walk(size)
         if isinstance(part, Name)
     }
-    return declared | sizes | set(primal.data) | primal.symbols.primal | BUILT_IN | set(CONSTANTS)
+    return declared | sizes | set(primal.facts.data) | primal.symbols.primal | BUILT_IN | set(CONSTANTS)
 
 
-def _label(relation: Relation, relations: list[Relation]) -> str:
+def _labels(relations: list[Relation]) -> dict[str, str]:
     """A constraint's own name; for an unnamed one, the usual letter, with its number if there are several."""
-    unnamed = [other for other in relations if isinstance(other.statement, tree.Constraint) and not other.is_named]
-    if not any(other.name == relation.name for other in unnamed):
-        return relation.name.replace(".", "_")
-    alike = {other.name.partition(".")[0] for other in unnamed if other.sense == relation.sense}
-    return re.sub(r"^c(\d+)", _LETTERS[relation.sense] + r"\1" * (len(alike) > 1), relation.name).replace(".", "_")
+    labels = {relation.name: relation.name for relation in relations}
+    for sense, letter in _LETTERS.items():
+        own = (r for r in relations if r.sense == sense and isinstance(r.statement, tree.Constraint))
+        unnamed = [relation.name for relation in own if not relation.is_named]
+        are_several = len({name.partition(".")[0] for name in unnamed}) > 1
+        labels |= {name: re.sub(r"^c(\d+)", letter + r"\1" * are_several, name) for name in unnamed}
+    return {name: label.replace(".", "_") for name, label in labels.items()}
 
 
 def _finite(primal: Primal, relation: Relation) -> Iterator[Relation]:
@@ -129,7 +147,7 @@ def _dualise(lagrangian: Lagrangian, relation: Relation, label: str) -> tuple[Ex
     """Adds the constraint. Gives its term of the Lagrangian, and the cone that stood for it, if one did."""
     arrays, (name, g, sense, clause, _, is_named) = lagrangian.arrays, relation
     like = DualVariable(Name(label), arrays.shape(g).axes, _CONES[sense], name, is_named)
-    multiplier, cones = lagrangian.variable(like, clause), Cones(lagrangian.facts)
+    multiplier, cones = lagrangian.variable(like, clause), ConeForms(lagrangian.facts)
     start, cone = len(lagrangian.entries), None
     try:
         lagrangian.add(g, multiplier, clause)
@@ -156,11 +174,9 @@ def _tangents(lagrangian: Lagrangian, objective: Expr) -> Expr | None:
     return Tangents(lagrangian).of(objective) if is_convex else None
 
 
-def _gradient(lagrangian: Lagrangian, variable: Name) -> Expr:
+def _gradient(arrays: Arrays, variable: Name, parts: list[Expr]) -> Expr:
     """What multiplies the variable. Of a symmetric matrix's coefficient only the symmetric part counts."""
-    arrays, symbols = lagrangian.arrays, lagrangian.symbols
-    axes = arrays.shape(variable).axes
-    parts = [found.value for found in lagrangian.all(Coefficient) if found.variable == variable]
+    symbols, axes = arrays.symbols, arrays.shape(variable).axes
     own = [arrays.shape(part).axes for part in parts]
     if any(
         len({symbols.resolved(axis) for axis in column if not symbols.bounds(axis)}) > 1

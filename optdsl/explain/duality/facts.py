@@ -28,25 +28,25 @@ from optdsl.syntax.walk import free_names
 class Facts:
     def __init__(self, arrays: Arrays, problem: Problem | None) -> None:
         self.arrays, self.problem = arrays, problem
+        self.data = dict(problem.symbols) if problem else {}
         self.known: dict[Expr, Bounds] = {}
         self.parameters: set[str] = set()
         self.semidefinite: set[str] = set()
         self.values: dict[str, Expr] = {}  # of the `let` names that hold only data
         self.defaults: dict[str, Expr] = {}
         self.limits: dict[Expr, Expr] = {}  # a variable's bound, where only the data gives it the sign of that bound
-        self.assumptions: list[Expr] = []
+        self.assumptions: list[tree.Compare] = []
         self.declared = Signs(arrays.symbols, self.known)
         self.clause: Clause = ()
 
     def evaluated(self, node: Expr) -> Thing | None:
         """What the data makes of it, if there is data and that is all it needs."""
-        symbols = dict(self.problem.symbols) if self.problem else {}
         if self.arrays.varies(node) or not is_closed(node) or not (self.problem or not free_names(node)):
             return None
-        written = Writer(self.arrays, set(symbols)).expression(node)
+        written = Writer(self.arrays, self.data).expression(node)
         try:
             with np.errstate(all="ignore"):
-                return Interpreter(symbols, Inputs()).scope.thing(written)
+                return Interpreter(self.data, Inputs()).scope.thing(written)
         except ModelError:  # as for a column with blank cells that the model never reaches
             return None
 
@@ -59,6 +59,9 @@ class Facts:
         if numbers is None or not numbers.size:
             return None
         return Bounds(float(numbers.min()), float(numbers.max()), bool(numbers.all()))
+
+    def learn(self, node: Expr, bounds: Bounds) -> None:
+        self.known[node] = self.known.get(node, Bounds()) & bounds
 
     def enter(self, clause: Clause) -> None:
         """The indices of this clause may occur in the questions that follow."""
@@ -150,7 +153,7 @@ class _ObservedSigns(Signs):
     def __init__(self, facts: Facts) -> None:
         super().__init__(facts.arrays.symbols, facts.known)
         self.facts = facts
-        self.used: list[Expr] = []
+        self.used: list[tree.Compare] = []
 
     def of(self, node: Expr) -> Bounds:
         facts, start = self.facts, len(self.used)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
+from functools import reduce
+from itertools import chain
 from typing import TypeAlias
 
 from optdsl.explain.duality.algebra import Algebra
@@ -14,7 +16,9 @@ from optdsl.explain.duality.nodes import (
     Obstacle,
     Ones,
     Tabulated,
+    Unit,
     as_member,
+    both,
     bound_by,
     call,
     compare,
@@ -57,9 +61,11 @@ class Arrays(Algebra):
         if not self.shape(node).axes or not any(places):
             return self.tidy(node)
         parts = [
-            times(self.build([term._replace(array=None)]), self._entry(term.array, list(places)))
+            self._entry_of_unit(scale, term.array, places)
+            if isinstance(term.array, Unit)
+            else times(scale, self._entry(term.array, list(places)))
             for term in self.terms(self.column(node))
-            if term.array
+            if term.array and (scale := self.build([term._replace(array=None)]))
         ]
         return self.tidy(plus(*parts))
 
@@ -67,6 +73,16 @@ class Arrays(Algebra):
         """The array with every axis indexed from 1."""
         clause = self.over(tuple(one_to(self.size(axis)) for axis in self.shape(node).axes))
         return Tabulated(tree.Generator(self.at(node, places_of(clause)), clause))
+
+    def _entry_of_unit(self, scale: Expr, unit: Unit, places: Sequence[Place]) -> Expr:
+        places = [*places, *[None] * len(unit.axes)][: len(unit.axes)]
+        kept = self.over(tuple(axis for axis, place in zip(unit.axes, places, strict=True) if not place))
+        others = iter(places_of(kept))
+        members = [self._member(place or next(others), axis) for place, axis in zip(places, unit.axes, strict=True)]
+        tests: list[Expr] = [
+            compare(own, "==", wanted) for own, wanted in zip(chain(*members), unit.subscripts, strict=True)
+        ]
+        return self.tabulated(tree.Conditional(scale, reduce(both, tests[1:], tests[0]), ZERO), kept)
 
     def _entry(self, array: Expr, places: list[Place]) -> Expr:
         axes = self.shape(array).axes
@@ -143,6 +159,8 @@ class Arrays(Algebra):
         member, source = place
         theirs, ours = self.symbols.bounds(source), self.symbols.bounds(axis)
         if theirs and ours:
+            if theirs[0] == ours[0]:
+                return (self.tidy(member[0]),)
             return (self.tidy(plus(minus(member[0], theirs[0]), ours[0])),)
         if not theirs and not ours and len(member) == self.symbols.arity(axis):
             return member
@@ -161,11 +179,12 @@ class Arrays(Algebra):
         if not clause:
             return self.tidy(body)
         parts = []
+        is_product = is_product_of_sets(clause)
         for term in self.terms(body):
             # A condition may be what keeps a factor finite, so under one, factors stay inside.
-            outside = tuple(filter(is_closed, term.scalars)) if is_product_of_sets(clause) else ()
+            outside = tuple(filter(is_closed, term.scalars)) if is_product else ()
             inside = Term(Fraction(1), tuple(f for f in term.scalars if f not in outside), term.array)
-            total = self._contracted(inside, clause) if is_product_of_sets(clause) else None
+            total = self._contracted(inside, clause) if is_product else None
             total = total or call("sum", renewed(tree.Generator(self.build([inside]), clause)))
             parts.append(times(self.build([Term(term.number, outside)]), total))
         return self.tidy(plus(*parts))

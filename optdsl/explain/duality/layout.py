@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from optdsl.analysis.calls import BUILT_IN
 from optdsl.explain.duality.elimination import Dual
+from optdsl.explain.duality.guards import assumed, guard_lines
+from optdsl.explain.duality.indexing import Arrays
 from optdsl.explain.duality.ledger import DualVariable, Identity, Ledger, Requirement, Restatement
-from optdsl.explain.duality.nodes import ONE, ZERO, Obstacle, Tabulated, negated
+from optdsl.explain.duality.nodes import ONE, ZERO, Obstacle, axes_by_entry, negated
 from optdsl.explain.duality.primal import Primal
 from optdsl.explain.duality.writing import Writer
 from optdsl.syntax import tree
 from optdsl.syntax.printer import to_text
 from optdsl.syntax.tree import Condition, Expr
-from optdsl.syntax.walk import free_names, walk
+from optdsl.syntax.walk import walk
 
 _CONDITIONS = {
     "free": [],
@@ -28,8 +30,8 @@ _CONDITIONS = {
 def model_text(primal: Primal, ledger: Ledger, dual: Dual, writer: Writer) -> str:
     for variable in dual.variables:  # those that stay get the first choice of names
         writer.name(variable.name)
-    requirements = list(dual.requirements)
-    variables = [_declaration(variable, requirements, writer) for variable in dual.variables]
+    bounds, requirements = _bounds(dual, writer.arrays)
+    variables = [_declaration(variable, bounds[variable.name], writer) for variable in dual.variables]
     is_maximized = primal.goal.sense == "minimize"
     value = writer.total(dual.objective if is_maximized else negated(dual.objective))
     goal = tree.Objective("maximize" if is_maximized else "minimize", value)
@@ -37,24 +39,31 @@ def model_text(primal: Primal, ledger: Ledger, dual: Dual, writer: Writer) -> st
     shown = [
         tree.Show(writer.name(v.name), writer.total(value)) for v, value in dual.eliminated.items() if v.constraint
     ]
-    used = {part.name for statement in (*variables, goal, *constraints, *shown) for part in _names(statement)}
+    functions = [kept.name for kept in primal.declarations.kept if isinstance(kept, tree.FunctionDeclaration)]
+    derived = tree.Program((*variables, goal, *constraints, *shown))
+    used = {part.name for part in walk(derived) if isinstance(part, tree.Name)} if functions or ledger.sets else set()
     sets = [
         tree.SetDeclaration(writer.name(name), writer.expression(ledger.symbols.sets[name.name]))
         for name in ledger.sets.values()
         if writer.name(name).name in used
     ]
-    for kept in primal.declarations:
-        if isinstance(kept, tree.FunctionDeclaration) and kept.name.name in used & BUILT_IN:
+    for function in functions:
+        if function.name in used and function.name in BUILT_IN:
             message = "the dual needs the built-in function {}, which this definition hides"
-            raise Obstacle(kept.name, message, "give the function another name", "duplicate-name")
-    assumed = ", ".join(dict.fromkeys(writer.text(fact) for fact in primal.facts.assumptions if free_names(fact)))
-    paragraphs: list[Sequence[tree.Statement]] = [primal.declarations, [*sets, *variables], [goal, *constraints], shown]
-    text = "\n".join(to_text(tree.Program(tuple(statements))) for statements in paragraphs if statements)
-    return f"# Valid where {assumed}, as in the data.\n{text}" if assumed else text
+            raise Obstacle(function, message, "give the function another name", "duplicate-name")
+    paragraphs = [
+        _text(*primal.declarations.kept),
+        "".join(guard_lines(primal, writer)),
+        _text(*sets, *variables),
+        _text(goal, *constraints),
+        _text(*shown),
+    ]
+    facts = ", ".join(assumed(primal, writer))
+    return (f"# Valid where {facts}, as in the data.\n" if facts else "") + "\n".join(filter(None, paragraphs))
 
 
-def _names(statement: tree.Statement) -> Iterator[tree.Name]:
-    return (part for part in walk(statement) if isinstance(part, tree.Name))
+def _text(*statements: tree.Statement) -> str:
+    return to_text(tree.Program(statements))
 
 
 def _label(variable: tree.Name | None) -> tree.Name | None:
@@ -62,24 +71,29 @@ def _label(variable: tree.Name | None) -> tree.Name | None:
     return None if variable and re.fullmatch(r"c\d+", variable.name) else variable
 
 
-def _declaration(variable: DualVariable, requirements: list[Requirement], writer: Writer) -> tree.VarDeclaration:
-    """Takes from the requirements those that are bounds on the variable."""
-    arrays, conditions = writer.arrays, list(_CONDITIONS[variable.cone])
-    for requirement in list(requirements):
-        if requirement.sense != ">=" or variable.name.name not in arrays.symbols.names_in(requirement.array):
-            continue
+def _bounds(dual: Dual, arrays: Arrays) -> tuple[dict[Expr, list[Condition]], list[Requirement]]:
+    """The requirements that each variable's declaration can state, and the others."""
+    bounds: dict[Expr, list[Condition]] = {v.name: list(_CONDITIONS[v.cone]) for v in dual.variables}
+    others = []
+    for requirement in dual.requirements:
         terms = arrays.terms(requirement.array)
-        own = [term for term in terms if any(map(arrays.varies, term.factors))]
-        if len(own) != 1 or own[0].factors != (variable.name,):
-            continue
-        kind: tree.Comparison = ">=" if own[0].number > 0 else "<="
-        if all(other.kind != kind for other in conditions) and not any(isinstance(t.array, Tabulated) for t in terms):
-            bound = arrays.build([term.scaled(-1 / own[0].number) for term in terms if term is not own[0]])
-            conditions.append(Condition(kind, writer.expression(arrays.unbroadcast(bound))))
-            requirements.remove(requirement)
+        found = arrays.solved(terms) if requirement.sense == ">=" else None
+        if found and found.factor in bounds and not any(axes_by_entry(term.array) for term in terms):
+            kind: tree.Comparison = ">=" if found.number > 0 else "<="
+            if all(other.kind != kind for other in bounds[found.factor]):
+                bounds[found.factor].append(Condition(kind, arrays.unbroadcast(found.value)))
+                continue
+        others.append(requirement)
+    return bounds, others
+
+
+def _declaration(variable: DualVariable, conditions: list[Condition], writer: Writer) -> tree.VarDeclaration:
+    arrays = writer.arrays
     axes = [axis if isinstance(axis, tree.Name) else arrays.symbols.resolved(axis) for axis in variable.axes]
     sizes = [arrays.tidy(axis.last) if isinstance(axis, tree.Range) and axis.first == ONE else axis for axis in axes]
-    return tree.VarDeclaration(writer.name(variable.name), tuple(map(writer.expression, sizes)), tuple(conditions))
+    return tree.VarDeclaration(
+        writer.name(variable.name), tuple(map(writer.expression, sizes)), tuple(map(writer.expression, conditions))
+    )
 
 
 def step_lines(
@@ -90,7 +104,8 @@ def step_lines(
     sections = {
         "The Lagrangian": [f"L = {first}", *(f"  - {t[1:]}" if t.startswith("-") else f"  + {t}" for t in others)],
         "Its multipliers": [
-            f"{v.constraint}: {to_text(_declaration(v, [], writer)).removeprefix('var ')}" for v in multipliers
+            f"{v.constraint}: {to_text(_declaration(v, _CONDITIONS[v.cone], writer)).removeprefix('var ')}"
+            for v in multipliers
         ],
         "Rewritten": [f"{writer.text(before)}  as  {writer.text(after)}" for before, after in ledger.all(Restatement)],
         "Conjugates make L affine in the primal variables": [

@@ -6,7 +6,6 @@ it, and a tuple pattern always binds. The derivation's own arrays have names lik
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import count
@@ -42,8 +41,23 @@ class Tabulated(Expr):
     entries: tree.Generator
 
 
+@dataclass(unsafe_hash=True)
+class Unit(Expr):
+    """An array of zeros with a 1 at these subscripts, which are plain numbers or texts: the coefficient of `x[3]`."""
+
+    axes: Axes
+    subscripts: tuple[Expr, ...]
+
+
+def axes_by_entry(array: tree.Node | None) -> Axes:
+    """The leading axes along which it has no formula as a whole."""
+    if isinstance(array, Tabulated):
+        return tuple(binding.domain for binding in array.entries.clause)
+    return array.axes if isinstance(array, Unit) else ()
+
+
 def stem(name: str) -> str:
-    return re.split("[#§]", name)[0]
+    return name.partition("#")[0].partition("§")[0]
 
 
 def new_index(like: str) -> Name:

@@ -8,6 +8,7 @@ from functools import reduce
 from optdsl.explain.duality.indexing import Arrays, Place
 from optdsl.explain.duality.nodes import (
     ZERO,
+    Unit,
     as_member,
     both,
     bound_by,
@@ -28,12 +29,15 @@ _LONGEST_LIST = 6
 def scattered(arrays: Arrays, weight: Expr, places: Sequence[Place], clause: Clause) -> Expr:
     """The array g with <g, x> = sum(<weight, x[places]> for clause)."""
     members = [place for place in places if place]
-    target = arrays.over(tuple(axis for _, axis in members))
+    axes = tuple(axis for _, axis in members)
     subscripts = [part for member, _ in members for part in member]
     if len(subscripts) == 2 and subscripts[0] == subscripts[1] and arrays.same_axes(*([axis] for _, axis in members)):
         return arrays.tidy(call("diag", scattered(arrays, weight, places[:1], clause)))
     if listed := _as_list(arrays, weight, members[0], len(subscripts), clause):
         return listed
+    if not clause and not arrays.shape(weight).axes and all(isinstance(s, tree.Number | tree.Text) for s in subscripts):
+        return times(weight, Unit(axes, tuple(subscripts)))
+    target = arrays.over(axes)
     equations: list[tuple[Expr, Expr]] = list(zip(subscripts, bound_by(target), strict=True))
     values, unsolved = _solve(arrays, equations, clause)
     guards, remaining = _remainder(arrays, clause, values, unsolved, target)
@@ -83,10 +87,8 @@ def _name(node: Expr) -> str:
 
 def _root(arrays: Arrays, difference: Expr, name: str) -> Expr | None:
     """Where an index, with a coefficient of 1 or -1, makes the difference zero."""
-    own = [term for term in arrays.terms(difference) if any(name in arrays.symbols.names_in(f) for f in term.factors)]
-    if len(own) != 1 or own[0].factors != (Name(name),) or abs(own[0].number) != 1:
-        return None
-    return arrays.build([term.scaled(-own[0].number) for term in arrays.terms(difference) if term != own[0]])
+    found = arrays.solved(arrays.terms(difference), lambda factor: name in arrays.symbols.names_in(factor))
+    return found.value if found and found.factor == Name(name) and abs(found.number) == 1 else None
 
 
 def _remainder(

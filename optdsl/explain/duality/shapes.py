@@ -11,6 +11,7 @@ from optdsl.explain.duality.nodes import (
     Obstacle,
     Ones,
     Tabulated,
+    Unit,
     as_member,
     call,
     distinct_indices,
@@ -35,6 +36,9 @@ _SET_OPERATORS = ("union", "intersect", "minus")
 class Shape(NamedTuple):
     axes: Axes = ()
     is_row: bool = False
+
+
+_SCALAR = Shape()
 
 
 def works_by_element(node: Expr) -> bool:
@@ -75,6 +79,8 @@ class Symbols:
     def names_in(self, node: tree.Node) -> frozenset[str]:
         if isinstance(node, Name):
             return frozenset([node.name])
+        if isinstance(node, tree.Number):
+            return frozenset()
         if id(node) not in self._names:
             below = children(node)[isinstance(node, tree.Call) :]
             self._names[id(node)] = node, frozenset().union(*map(self.names_in, below))
@@ -84,7 +90,8 @@ class Symbols:
         return not self.names_in(node).isdisjoint(self.primal)
 
     def varies(self, node: tree.Node) -> bool:
-        return self.is_primal(node) or not self.names_in(node).isdisjoint(self.dual)
+        names = self.names_in(node)
+        return not (names.isdisjoint(self.primal) and names.isdisjoint(self.dual))
 
     def is_set(self, node: Expr) -> bool:
         match node:
@@ -127,6 +134,8 @@ class Symbols:
     def shape(self, node: Expr) -> Shape:
         if isinstance(node, Name):
             return self._named(node)
+        if isinstance(node, tree.Number):
+            return _SCALAR
         if id(node) not in self._shapes:
             self._shapes[id(node)] = node, self._infer(node)
         return self._shapes[id(node)][1]
@@ -173,11 +182,11 @@ class Symbols:
     def _named(self, node: Name) -> Shape:
         if node.name in self.tables:
             return Shape((call("keys", node), call("columns", node)))
-        return self.arrays.get(node, Shape())
+        return self.arrays.get(node, _SCALAR)
 
     def _infer(self, node: Expr) -> Shape:
         match node:
-            case Ones(axes):
+            case Ones(axes) | Unit(axes):
                 return Shape(tuple(map(self.from_one, axes)))
             case Tabulated(tree.Generator(body, clause)):
                 return Shape((*(self.from_one(binding.domain) for binding in clause), *self.shape(body).axes))
@@ -195,17 +204,19 @@ class Symbols:
             case tree.Call() if not works_by_element(node):
                 return self._called(node.function.name, node.arguments)
             case tree.Compare(operators=("in" | "not in",)) | tree.Norm() | tree.TupleOf() | tree.Generator():
-                return Shape()
-        return Shape() if self.is_set(node) else self._common(node)
+                return _SCALAR
+        return _SCALAR if self.is_set(node) else self._common(node)
 
     def _common(self, node: Expr) -> Shape:
         shapes = [shape for operand in operands(node) if (shape := self.shape(operand)).axes]
+        if len(shapes) < 2:
+            return shapes[0] if shapes else _SCALAR
         if len({len(shape.axes) for shape in shapes}) > 1:
             raise Obstacle(node, "{} mixes arrays with different numbers of dimensions", code="shape")
         # As in the model itself, labels win over positions.
         columns = zip(*(shape.axes for shape in shapes), strict=True)
         axes = tuple(next((axis for axis in column if not self.bounds(axis)), column[0]) for column in columns)
-        return Shape(axes, bool(shapes) and all(shape.is_row for shape in shapes))
+        return Shape(axes, all(shape.is_row for shape in shapes))
 
     def _product(self, node: Binary) -> Shape:
         left, right = self.shape(node.left), self.shape(node.right)
@@ -219,7 +230,7 @@ class Symbols:
 
     def _indexed(self, node: tree.Index) -> Shape:
         if self.is_set(node.base):
-            return Shape()
+            return _SCALAR
         whole = self.shape(node.base).axes
         if isinstance(node.base, Name) and node.base.name in self.tables and len(node.indices) == 1:
             return Shape((whole[0], *filter(self.is_set, node.indices)))
@@ -282,4 +293,4 @@ class Symbols:
                 return Shape((axis, axis))
             case "outer" | "linear_kernel" | "poly_kernel" | "rbf_kernel", [(left, *_), (right, *_), *_]:
                 return Shape((left, right))
-        return Shape()
+        return _SCALAR

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import reduce
 from math import inf
 
-from optdsl.explain.duality.nodes import Ones, Tabulated
+from optdsl.explain.duality.nodes import Ones, Tabulated, Unit
 from optdsl.explain.duality.shapes import Symbols, operands
 from optdsl.syntax import tree
 from optdsl.syntax.tree import Binary, Expr, Number
@@ -88,7 +88,7 @@ class Signs:
                 return self._any_of(items)
             case tree.Range(first, last):
                 return Bounds(self.of(first).low, self.of(last).high)
-            case tree.Norm() | tree.Absolute() | tree.Compare():
+            case tree.Norm() | tree.Absolute() | tree.Compare() | Unit():
                 return NONNEGATIVE
             case tree.Call(tree.Name(function), (_, *_)):
                 return self._called(function, operands(node))

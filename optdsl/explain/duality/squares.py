@@ -42,19 +42,8 @@ def completed_squares(algebra: Algebra, node: Expr) -> Expr | None:
     for k in sorted(unknown):
         if pivot := left.get((k, k)):
             row = {m[m[0] == k :][: len(m) - 1]: number / (2 * pivot) for m, number in left.items() if k in m}
-            row = {**row, (k,): Fraction(1)}
-            squares.append(
-                Term(
-                    pivot,
-                    (
-                        Binary(
-                            "^",
-                            written(dict(sorted(row.items(), key=lambda item: item[0] or (len(factors),)))),
-                            Number(2),
-                        ),
-                    ),
-                )
-            )
+            row = dict(sorted({**row, (k,): Fraction(1)}.items(), key=lambda item: item[0] or (len(factors),)))
+            squares.append(Term(pivot, (Binary("^", written(row), Number(2)),)))
             left = _added(left, _multiplied(row, row), -pivot)
     if len({term.number > 0 for term in squares}) > 1 or any(len(m) == 2 and unknown >= set(m) for m in left):
         return None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Hashable
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -22,8 +23,22 @@ class Term(NamedTuple):
     def factors(self) -> tuple[Expr, ...]:
         return (*self.scalars, self.array) if self.array else self.scalars
 
+    @property
+    def kind(self) -> Hashable:
+        """Equal for like terms."""
+        scalars = self.scalars if len(self.scalars) < 2 else frozenset(Counter(self.scalars).items())
+        return scalars, self.array
+
     def scaled(self, by: Fraction | int) -> Term:
-        return self._replace(number=self.number * by)
+        return self if by == 1 else Term(-self.number if by == -1 else self.number * by, self.scalars, self.array)
+
+
+class Solved(NamedTuple):
+    """The sum number * (factor - value)."""
+
+    number: Fraction
+    factor: Expr
+    value: Expr
 
 
 def divisor(factor: Expr) -> Expr | None:
@@ -58,10 +73,12 @@ def is_numeric(node: Expr, rank: int) -> bool:
 
 
 def collected(terms: list[Term]) -> list[Term]:
-    like: dict[object, Term] = {}
+    if len(terms) == 1:
+        return terms if terms[0].number else []
+    like: dict[Hashable, Term] = {}
     for term in terms:
-        key = frozenset(Counter(term.scalars).items()), term.array
-        like[key] = like[key]._replace(number=like[key].number + term.number) if key in like else term
+        first = like.get(kind := term.kind)
+        like[kind] = first._replace(number=first.number + term.number) if first else term
     return [term for term in like.values() if term.number]
 
 

@@ -2,14 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import reduce
 from itertools import chain, count
 from typing import Any
 
 from optdsl.explain.duality.indexing import Arrays, places_of
-from optdsl.explain.duality.nodes import SELECTED, Ones, Tabulated, both, call, conjuncts, negated, stem
+from optdsl.explain.duality.nodes import (
+    SELECTED,
+    Ones,
+    Tabulated,
+    Unit,
+    axes_by_entry,
+    both,
+    call,
+    conjuncts,
+    minus,
+    negated,
+    stem,
+)
 from optdsl.explain.duality.shapes import operands, works_by_element
 from optdsl.explain.duality.terms import Term
 from optdsl.syntax import tree
@@ -18,11 +31,14 @@ from optdsl.syntax.tree import Binary, Binding, Clause, Compare, Expr, Name
 from optdsl.syntax.walk import map_operands
 
 _ALTERNATIVES = {"v": "vuzs", "V": "VUS", "t": "tsr"}
+_FEW_ENTRIES = 6
 
 
 class Writer:
-    def __init__(self, arrays: Arrays, taken: set[str]) -> None:
-        self.arrays, self.taken = arrays, set(taken)
+    def __init__(self, arrays: Arrays, taken: Container[str] = ()) -> None:
+        self.arrays, self.taken = arrays, taken
+        self._spellings: dict[str, Iterator[str]] = {}
+        self._given: set[str] = set()
         self._names: dict[str, Name] = {}
 
     def name(self, node: Name) -> Name:
@@ -30,9 +46,12 @@ class Writer:
         if node.name not in self._names:
             word = stem(node.name)
             others = _ALTERNATIVES.get(word, [word, f"{word}_dual"] if len(word) > 1 and "_" not in word else [word])
-            self._names[node.name] = _free(word, others, self.taken)
-            self.taken.add(self._names[node.name].name)
+            self._names[node.name] = self._free(self._spellings.setdefault(word, _spellings(word, others)))
+            self._given.add(self._names[node.name].name)
         return self._names[node.name]
+
+    def _free(self, spellings: Iterator[str], indices: Container[str] = ()) -> Name:
+        return Name(next(s for s in spellings if s not in self.taken and s not in self._given and s not in indices))
 
     def text(self, node: Expr) -> str:
         return to_text(self.expression(node))
@@ -42,6 +61,8 @@ class Writer:
         match node:
             case Name(name):
                 return indices.get(name) or (self.name(node) if "§" in name else Name(stem(name)))
+            case tree.Number():
+                return node
             case Ones(axes):
                 return call("ones", *(self.expression(arrays.size(axis), indices) for axis in axes))
             case Tabulated(tree.Generator(body, (first, *others))):
@@ -50,8 +71,9 @@ class Writer:
             case tree.Generator(body, clause):
                 clause, indices = self.clause(clause, indices)
                 return tree.Generator(self.expression(body, indices), clause)
-            case tree.Sum() if any(isinstance(term.array, Tabulated) for term in arrays.terms(node)):
-                clause = self._clause_over(node, len(arrays.shape(node).axes))
+            case tree.Sum() | Unit() if (listed := self._with_lists(node)) is not node:
+                return self.expression(listed, indices)
+            case tree.Sum() | Unit() if clause := self._clause_over(node, len(arrays.shape(node).axes)):
                 return self.expression(Tabulated(tree.Generator(arrays.at(node, places_of(clause)), clause)), indices)
             case tree.Sum():
                 terms = arrays.terms(node)
@@ -78,7 +100,9 @@ class Writer:
                     indices[name.name] = indices[test.operands[1].name]
                 else:
                     word = "i" if stem(name.name) == SELECTED else stem(name.name)
-                    indices[name.name] = _free(word, [word, *"ijkl"], self.taken | {n.name for n in indices.values()})
+                    indices[name.name] = self._free(
+                        _spellings(word, [word, *"ijkl"]), {n.name for n in indices.values()}
+                    )
                 names.append(indices[name.name])
             condition = reduce(both, [self.expression(test, indices) for test in tests], None)
             bindings.append(Binding(tuple(names), domain, condition))
@@ -91,10 +115,33 @@ class Writer:
         first = next((term for term in terms if term.number > 0), None)
         return self.arrays.build(sorted(terms, key=lambda term: term is not first))
 
+    def _with_lists(self, array: Expr) -> Expr:
+        """Where many entries of a vector are given one by one, they are a list of variables and a list of data."""
+        arrays, terms = self.arrays, self.arrays.terms(array)
+        units = [(term._replace(array=None), term.array) for term in terms if isinstance(term.array, Unit)]
+        if len(units) <= _FEW_ENTRIES or len(arrays.shape(array).axes) > 1:
+            return array
+        length = int(arrays.number(arrays.size(arrays.shape(array).axes[0])) or 0)
+        if not 0 < length <= _FEW_ENTRIES * len(units):
+            return array
+        lists: dict[bool, list[list[Term]]] = defaultdict(lambda: [[] for _ in range(length)])
+        for term, unit in units:
+            bounds = arrays.symbols.bounds(unit.axes[0])
+            place = arrays.number(minus(unit.subscripts[0], bounds[0])) if bounds else None
+            if place is None or not 0 <= place < length:
+                return array
+            lists[any(map(arrays.varies, term.scalars))][int(place)].append(term)
+        terms = [term for term in terms if not isinstance(term.array, Unit)]
+        for entries in lists.values():
+            sign = 1 if any(term.number > 0 for entry in entries for term in entry) else -1
+            items = (arrays.build([term.scaled(sign) for term in entry]) for entry in entries)
+            terms.append(Term(array=tree.ListOf(tuple(items))).scaled(sign))
+        return arrays.build(terms)
+
     def _clause_over(self, array: Expr, deepest: int) -> Clause:
         """Through the axes along which some term is given entry by entry."""
-        tables = [term.array.entries.clause for term in self.arrays.terms(array) if isinstance(term.array, Tabulated)]
-        return self.arrays.over(tuple(binding.domain for binding in max(tables, key=len, default=())[:deepest]))
+        tables = (axes_by_entry(term.array) for term in self.arrays.terms(array))
+        return self.arrays.over(max(tables, key=len, default=())[:deepest])
 
     def total(self, node: Expr) -> Expr:
         written: Expr = self.expression(self.arrays.tidy(node))
@@ -102,7 +149,7 @@ class Writer:
 
     def constraint(self, array: Expr, sense: str, label: Name | None = None) -> tree.Constraint:
         """`array >= 0` and its like, with each term on the side where it is positive."""
-        arrays = self.arrays
+        arrays, array = self.arrays, self._with_lists(array)
         clause = self._clause_over(array, len(arrays.shape(array).axes) - 2 * (sense == ">>"))
         terms = [term for term in arrays.terms(arrays.at(array, places_of(clause))) if term.number]
         positive, negative = [t for t in terms if t.number > 0], [t.scaled(-1) for t in terms if t.number < 0]
@@ -123,8 +170,8 @@ def _selects(test: Expr, name: Name, enclosing: set[str]) -> bool:
     return False
 
 
-def _free(word: str, choices: Iterable[str], taken: set[str]) -> Name:
-    return Name(next(name for name in chain(choices, (f"{word}{k}" for k in count(2))) if name not in taken))
+def _spellings(word: str, choices: Iterable[str]) -> Iterator[str]:
+    return chain(choices, (f"{word}{k}" for k in count(2)))
 
 
 def _flattened(node: Expr) -> Expr:
