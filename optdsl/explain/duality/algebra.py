@@ -65,8 +65,12 @@ class Algebra:
 
     def number(self, node: Expr) -> Fraction | None:
         """Its value, if it is a plain number."""
-        terms = self.terms(node)
-        return None if any(term.factors for term in terms) else sum((term.number for term in terms), Fraction(0))
+        match self.terms(node):
+            case []:
+                return Fraction(0)
+            case [Term(number, (), None)]:
+                return number
+        return None
 
     def is_zero(self, node: Expr) -> bool:
         return all(term.number == 0 for term in self.terms(node))
@@ -194,6 +198,8 @@ class Algebra:
         return [term._replace(array=term.array or ones) for term in terms]
 
     def _products(self, left: Expr, right: Expr, by_element: bool) -> list[Term]:
+        if (number := self.number(left)) is not None:
+            return [term.scaled(number) for term in self.terms(right)]
         # Data stays together, so that the sign of (a - b) can still be seen in front of a convex function.
         by_scalar = not (self.shape(left).axes and self.shape(right).axes)
 

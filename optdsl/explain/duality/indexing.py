@@ -40,6 +40,8 @@ from optdsl.syntax.walk import map_operands
 
 # Where to go along one axis: a member and the axis it was taken from, or None for all of it.
 Place: TypeAlias = tuple[tuple[Expr, ...], Expr] | None
+# A vector with at most this many places for each entry that is given reads better as a list than with conditions.
+_PLACES_PER_ENTRY = 6
 
 
 def places_of(clause: Clause) -> list[Place]:
@@ -69,6 +71,18 @@ class Arrays(Algebra):
         ]
         return self.tidy(plus(*parts))
 
+    def is_by_entry(self, node: tree.Node | None) -> bool:
+        """Whether it can only be written with a `for`."""
+        if isinstance(node, Unit):
+            return not self.list_length(node, 1)
+        return isinstance(node, Tabulated)
+
+    def list_length(self, array: Expr, given: int) -> int:
+        """Of a vector that is best written as a list, when this many entries are given; otherwise 0."""
+        axes = self.shape(array).axes
+        length = int(self.number(self.size(axes[0])) or 0) if len(axes) == 1 else 0
+        return length if length <= _PLACES_PER_ENTRY * given else 0
+
     def by_position(self, node: Expr) -> Expr:
         """The array with every axis indexed from 1."""
         clause = self.over(tuple(one_to(self.size(axis)) for axis in self.shape(node).axes))
@@ -79,6 +93,8 @@ class Arrays(Algebra):
         kept = self.over(tuple(axis for axis, place in zip(unit.axes, places, strict=True) if not place))
         others = iter(places_of(kept))
         members = [self._member(place or next(others), axis) for place, axis in zip(places, unit.axes, strict=True)]
+        if all(isinstance(part, tree.Number) for part in chain(*members, unit.subscripts)):
+            return scale if tuple(chain(*members)) == unit.subscripts else ZERO
         tests: list[Expr] = [
             compare(own, "==", wanted) for own, wanted in zip(chain(*members), unit.subscripts, strict=True)
         ]

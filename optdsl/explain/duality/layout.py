@@ -10,7 +10,7 @@ from optdsl.explain.duality.elimination import Dual
 from optdsl.explain.duality.guards import assumed, guard_lines
 from optdsl.explain.duality.indexing import Arrays
 from optdsl.explain.duality.ledger import DualVariable, Identity, Ledger, Requirement, Restatement
-from optdsl.explain.duality.nodes import ONE, ZERO, Obstacle, axes_by_entry, negated
+from optdsl.explain.duality.nodes import ONE, ZERO, Obstacle, negated
 from optdsl.explain.duality.primal import Primal
 from optdsl.explain.duality.writing import Writer
 from optdsl.syntax import tree
@@ -78,7 +78,7 @@ def _bounds(dual: Dual, arrays: Arrays) -> tuple[dict[Expr, list[Condition]], li
     for requirement in dual.requirements:
         terms = arrays.terms(requirement.array)
         found = arrays.solved(terms) if requirement.sense == ">=" else None
-        if found and found.factor in bounds and not any(axes_by_entry(term.array) for term in terms):
+        if found and found.factor in bounds and not any(arrays.is_by_entry(term.array) for term in terms):
             kind: tree.Comparison = ">=" if found.number > 0 else "<="
             if all(other.kind != kind for other in bounds[found.factor]):
                 bounds[found.factor].append(Condition(kind, arrays.unbroadcast(found.value)))

@@ -49,13 +49,6 @@ class Unit(Expr):
     subscripts: tuple[Expr, ...]
 
 
-def axes_by_entry(array: tree.Node | None) -> Axes:
-    """The leading axes along which it has no formula as a whole."""
-    if isinstance(array, Tabulated):
-        return tuple(binding.domain for binding in array.entries.clause)
-    return array.axes if isinstance(array, Unit) else ()
-
-
 def stem(name: str) -> str:
     return name.partition("#")[0].partition("§")[0]
 

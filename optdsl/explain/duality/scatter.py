@@ -22,9 +22,6 @@ from optdsl.explain.duality.nodes import (
 from optdsl.syntax import tree
 from optdsl.syntax.tree import Binding, Clause, Compare, Expr, Name
 
-# A vector this short, with single entries picked out, is written as a list.
-_LONGEST_LIST = 6
-
 
 def scattered(arrays: Arrays, weight: Expr, places: Sequence[Place], clause: Clause) -> Expr:
     """The array g with <g, x> = sum(<weight, x[places]> for clause)."""
@@ -33,8 +30,6 @@ def scattered(arrays: Arrays, weight: Expr, places: Sequence[Place], clause: Cla
     subscripts = [part for member, _ in members for part in member]
     if len(subscripts) == 2 and subscripts[0] == subscripts[1] and arrays.same_axes(*([axis] for _, axis in members)):
         return arrays.tidy(call("diag", scattered(arrays, weight, places[:1], clause)))
-    if listed := _as_list(arrays, weight, members[0], len(subscripts), clause):
-        return listed
     if not clause and not arrays.shape(weight).axes and all(isinstance(s, tree.Number | tree.Text) for s in subscripts):
         return times(weight, Unit(axes, tuple(subscripts)))
     target = arrays.over(axes)
@@ -45,19 +40,6 @@ def scattered(arrays: Arrays, weight: Expr, places: Sequence[Place], clause: Cla
     for guard in reversed(guards):
         entry = tree.Conditional(entry, guard, ZERO)
     return arrays.tabulated(entry, target)
-
-
-def _as_list(
-    arrays: Arrays, weight: Expr, place: tuple[tuple[Expr, ...], Expr], rank: int, clause: Clause
-) -> Expr | None:
-    (subscript, *_), axis = place
-    bounds = arrays.symbols.bounds(axis)
-    if rank > 1 or clause or not bounds or arrays.shape(weight).axes:
-        return None
-    first, last, position = map(arrays.number, (*bounds, subscript))
-    if first is None or last is None or position is None or last - first >= _LONGEST_LIST:
-        return None
-    return times(weight, tree.ListOf(tuple(tree.Number(int(k == position)) for k in range(int(first), int(last) + 1))))
 
 
 def _solve(arrays: Arrays, equations: list[tuple[Expr, Expr]], clause: Clause) -> tuple[dict[str, Expr], list[Expr]]:

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from fractions import Fraction
 
 from optdsl.explain.duality.indexing import Arrays
-from optdsl.explain.duality.nodes import Ones, axes_by_entry, plus
+from optdsl.explain.duality.nodes import Ones, plus
 from optdsl.explain.duality.terms import Term
 from optdsl.syntax.tree import Expr, Name
 from optdsl.syntax.walk import walk
@@ -36,7 +36,7 @@ class IndexedSum:
     def is_by_entry(self) -> bool:
         """Whether some part of it has no formula as a whole."""
         if self._is_by_entry is None:
-            self._is_by_entry = any(map(axes_by_entry, walk(self.node)))
+            self._is_by_entry = any(map(self.arrays.is_by_entry, walk(self.node)))
         return self._is_by_entry
 
     def holds(self, name: Name) -> bool:

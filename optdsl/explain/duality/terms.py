@@ -49,8 +49,10 @@ def literal(number: Fraction) -> Expr:
     """A decimal if that is exact and short, or if the fraction is long; halves, thirds and so on stay fractions."""
     if number < 0:
         return negated(literal(-number))
+    if number.denominator == 1:
+        return Number(float(number))
     is_decimal = 1000 % number.denominator == 0 and not (number.numerator == 1 and number.denominator <= 8)
-    if is_decimal or number.denominator == 1 or number.denominator > 999 or number.numerator > 99999:
+    if is_decimal or number.denominator > 999 or number.numerator > 99999:
         return Number(float(number))
     return Binary("/", Number(number.numerator), Number(number.denominator))
 
@@ -85,14 +87,14 @@ def collected(terms: list[Term]) -> list[Term]:
 def written_out(term: Term) -> Expr:
     above = [factor for factor in term.factors if not divisor(factor)]
     below = [part for factor in term.scalars if (part := divisor(factor))]
-    number = abs(term.number)
+    number, is_negative = abs(term.number), term.number.numerator < 0
     if below and 1 < number.denominator < 1000:
         below, number = [Number(number.denominator), *below], Fraction(number.numerator)
     if number != 1 or not above:
         above.insert(0, literal(number))
     match above[0]:
-        case Binary("/", top, bottom) if term.number < 0:
+        case Binary("/", top, bottom) if is_negative:
             above[0] = Binary("/", negated(top), bottom)
-        case first if term.number < 0:
+        case first if is_negative:
             above[0] = negated(first)
     return Binary("/", times(*above), times(*below)) if below else times(*above)

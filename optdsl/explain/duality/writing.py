@@ -12,10 +12,10 @@ from typing import Any
 from optdsl.explain.duality.indexing import Arrays, places_of
 from optdsl.explain.duality.nodes import (
     SELECTED,
+    Axes,
     Ones,
     Tabulated,
     Unit,
-    axes_by_entry,
     both,
     call,
     conjuncts,
@@ -31,7 +31,6 @@ from optdsl.syntax.tree import Binary, Binding, Clause, Compare, Expr, Name
 from optdsl.syntax.walk import map_operands
 
 _ALTERNATIVES = {"v": "vuzs", "V": "VUS", "t": "tsr"}
-_FEW_ENTRIES = 6
 
 
 class Writer:
@@ -119,10 +118,7 @@ class Writer:
         """Where many entries of a vector are given one by one, they are a list of variables and a list of data."""
         arrays, terms = self.arrays, self.arrays.terms(array)
         units = [(term._replace(array=None), term.array) for term in terms if isinstance(term.array, Unit)]
-        if len(units) <= _FEW_ENTRIES or len(arrays.shape(array).axes) > 1:
-            return array
-        length = int(arrays.number(arrays.size(arrays.shape(array).axes[0])) or 0)
-        if not 0 < length <= _FEW_ENTRIES * len(units):
+        if not units or not (length := arrays.list_length(array, len(units))):
             return array
         lists: dict[bool, list[list[Term]]] = defaultdict(lambda: [[] for _ in range(length)])
         for term, unit in units:
@@ -140,7 +136,7 @@ class Writer:
 
     def _clause_over(self, array: Expr, deepest: int) -> Clause:
         """Through the axes along which some term is given entry by entry."""
-        tables = (axes_by_entry(term.array) for term in self.arrays.terms(array))
+        tables = (_axes_by_entry(term.array) for term in self.arrays.terms(array))
         return self.arrays.over(max(tables, key=len, default=())[:deepest])
 
     def total(self, node: Expr) -> Expr:
@@ -161,6 +157,12 @@ class Writer:
         written, indices = self.clause(clause, {})
         sides = tuple(self.expression(side, indices) for side in (left, right))
         return tree.Constraint(label, Compare(sides, (sense,)), written)  # type: ignore[arg-type]
+
+
+def _axes_by_entry(array: Expr | None) -> Axes:
+    if isinstance(array, Tabulated):
+        return tuple(binding.domain for binding in array.entries.clause)
+    return array.axes if isinstance(array, Unit) else ()
 
 
 def _selects(test: Expr, name: Name, enclosing: set[str]) -> bool:
