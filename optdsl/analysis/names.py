@@ -46,6 +46,9 @@ _OTHER_SPELLINGS = {
 _INSTEAD = {
     "range": "a range is written 1..n, with both ends included",
     "transpose": "the transpose of A is A'",
+    "norm1": "write ||x||_1",
+    "norm2": "write ||x||",
+    "norm_inf": "write ||x||_inf",
     "pow": "a power is written x^p",
     "power": "a power is written x^p",
     "log2": "write log(x) / log(2)",
@@ -113,11 +116,24 @@ class Names:
             self._unknown(f"`{name}` is a function", node, (), f"call it, as in {name}(x)")
         elif name in self.constraints:
             self._unknown(f"`{name}` is a constraint, not a value", node, (), f"its multiplier is dual({name})")
-        elif cuts := [cut for cut in range(1, min(len(name), 40)) if {name[:cut], name[cut:]} <= self.known]:
-            self._unknown(f"`{name}` is not declared", node, (), "", f"{name[: cuts[0]]} * {name[cuts[0] :]}")
+        elif product := self._as_product(name):
+            self._unknown(f"`{name}` is not declared", node, (), "", product)
         else:
             hint = f"declare it, as in `var {name}` or `param {name}`, or bind it with `for {name} in ...`"
             self._unknown(f"`{name}` is not declared", node, self.known | bound, hint)
+
+    def _as_product(self, name: str) -> str | None:
+        """`x * y`, if the name is `xy` and both of those are known."""
+        halves = ((name[:cut], name[cut:]) for cut in range(1, min(len(name), 40)))
+        return next((" * ".join(pair) for pair in halves if self.known.issuperset(pair)), None)
+
+    def check_implicit(self) -> None:
+        """Beside x and y, `xy` is more likely their product than a third variable."""
+        for name, node in self.implicit.items():
+            if product := self._as_product(name):
+                message = f"`{name}` could be a product or a variable of its own"
+                hint = f"write `{product}`, or declare the variables with `var`"
+                self.faults.append(Diagnostic("ambiguous", message, node.span, hint, (product,)))
 
     def _call(self, node: tree.Call, bound: frozenset[str]) -> None:
         name = node.function.name
@@ -235,6 +251,7 @@ def check_names(program: tree.Program, supplied: Collection[str] = ()) -> Names:
         elif isinstance(statement, tree.Constraint):
             names.visit_under(statement.clause, statement.relation)
     names.takes_free_names = False
+    names.check_implicit()
     shown: dict[str, tree.Name] = {}
     for statement in program.statements:
         if isinstance(statement, tree.Show):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -17,6 +18,7 @@ _FAR = 1e6  # a limit this many times larger than the other right-hand sides pro
 # Right-hand sides and costs hold the outliers, such as a bound of 1e20, so they count for less than coefficients.
 _BORDER_WEIGHT = 0.25
 _STEEP = 1e3  # the most that the root of a diagonal entry of P may exceed their median
+_REMEMBERED = 20_000  # numbers
 _MOST_BITS = 1000  # of one factor, which must be finite
 
 
@@ -54,13 +56,25 @@ def rescale(program: ConeProgram, rows: Floats, columns: Floats, objective: floa
     """`rows` must map each cone onto itself."""
     scaled = replace(
         program,
-        P=program.P.scaled(objective * columns, columns),
+        P=_scaled(program.P, objective * columns, columns),
         q=objective * columns * program.q,
-        A=program.A.scaled(rows, columns),
+        A=_scaled(program.A, rows, columns),
         b=rows * program.b,
         constant=objective * program.constant,
     )
     return Scaled(scaled, rows, columns, objective)
+
+
+def _scaled(matrix: Matrix, left: Floats, right: Floats) -> Matrix:
+    """A small matrix that returns in the same units gives the same object, with all that is cached on it."""
+    if matrix.blocks or matrix.kernels or len(matrix.values) + len(left) + len(right) > _REMEMBERED:
+        return matrix.scaled(left, right)
+    return _remembered(matrix, left.tobytes(), right.tobytes())
+
+
+@lru_cache(maxsize=16)
+def _remembered(matrix: Matrix, left: bytes, right: bytes) -> Matrix:
+    return matrix.scaled(np.frombuffer(left), np.frombuffer(right))
 
 
 def unscaled(program: ConeProgram) -> Scaled:

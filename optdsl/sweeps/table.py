@@ -98,7 +98,7 @@ class Sweep:
         }
 
     def to_pandas(self) -> Any:
-        return require("pandas", "all").DataFrame(self.flat())
+        return require("pandas", "pandas").DataFrame(self.flat())
 
     def save(self, path: str | os.PathLike[str], protected: Sequence[Path] = ()) -> None:
         """To a .csv, .xlsx or .json file."""

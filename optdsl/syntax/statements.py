@@ -98,6 +98,8 @@ def _no_relation(line: Relation) -> ModelError:
             if misspelt := _misspelt(line):
                 return misspelt
             hint = "compare it with `<=`, `>=` or `==`"
+            if line.span.source.text.startswith(",", line.span.end):
+                hint += "; a comma ends a constraint, so `x, y >= 0` is written `x >= 0, y >= 0`"
     return error("syntax", f"the constraint `{line.value.span.brief}` has no relation", line.value.span, hint)
 
 

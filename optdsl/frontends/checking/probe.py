@@ -10,6 +10,7 @@ import numpy as np
 from optdsl.analysis.calls import BUILT_IN
 from optdsl.analysis.inputs import Inputs
 from optdsl.analysis.interpreter import CONSTANTS, Interpreter
+from optdsl.analysis.names import dotted_name
 from optdsl.analysis.scope import Scope, Thing
 from optdsl.model.expression import Constant
 from optdsl.model.problem import Constraint, Symbol
@@ -85,7 +86,7 @@ class Probe(Interpreter):
     def multiplier(self, node: tree.Call) -> Value:
         if self.solved is None:
             return super().multiplier(node)
-        constraint = self.solved.get(node.arguments[0].span.brief.replace(" ", "")) if node.arguments else None
+        constraint = self.solved.get(dotted_name(node.arguments[0])) if node.arguments else None
         if constraint is None:
             raise Unavailable
         value = Value(Constant(np.ones(constraint.g.shape)), constraint.axes)
