@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeAlias
@@ -20,6 +19,8 @@ _in_use = threading.Lock()
 @contextmanager
 def parallel_map() -> Iterator[Map]:
     """A `map` on the threads that BLAS is allowed, which gives them up meanwhile; a plain one if they are taken."""
+    from concurrent.futures import ThreadPoolExecutor
+
     if not _in_use.acquire(blocking=False):
         yield map
         return

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from optdsl.affine.affine import Affine, stacked
+from optdsl.affine.affine import Affine, Entries, stacked, uniform
 from optdsl.affine.linear import linear_node
 from optdsl.arrays import Floats, Ints, Shape
 from optdsl.conic.packing import packed_size, triangle
@@ -30,7 +30,7 @@ from optdsl.model.expression import (
 Kind: TypeAlias = tuple[Literal["zero", "nonnegative", "second_order", "exponential", "power", "semidefinite"], int]
 ZERO: Kind = ("zero", 1)
 NONNEGATIVE: Kind = ("nonnegative", 1)
-_MINUS = np.array(-1.0)
+_MINUS, _MINUS_TWO = np.array(-1.0), np.array(-2.0)
 
 
 class Square(NamedTuple):
@@ -59,7 +59,8 @@ class ConeBuilder:
         self.width += variable.size
 
     def columns_of(self, variable: Variable) -> Ints:
-        return np.arange(self.first_column[variable], self.first_column[variable] + variable.size)
+        first = self.first_column[variable]
+        return np.arange(first, first + variable.size)
 
     def lower(self, expression: Expression) -> Affine:
         return fold(expression, self._lower_node, self._lowered)
@@ -143,10 +144,20 @@ class ConeBuilder:
         self.squares.append(Square(self.variable(x.shape[:-1]), x, matrix, factor))
         return self.squares[-1].bound
 
-    def square_as_cone(self, square: Square) -> None:
-        """||u||^2 <= t exactly when ||(t - 1, 2u)|| <= t + 1."""
-        t, u = column(square.bound), matvec(square.factor(), square.x) if square.factor else square.x
-        self._require(("second_order", u.shape[-1] + 2), t + 1.0, t + -1.0, u * 2.0)
+    def squares_as_cones(self, squares: list[Square]) -> None:
+        """||u||^2 <= t exactly when ||(t - 1, 2u)|| <= t + 1. Those of one length are stated together."""
+        by_length: defaultdict[int, list[tuple[Ints, Affine]]] = defaultdict(list)
+        for bound, x, _, factor in squares:
+            u = matvec(factor(), x) if factor else x
+            by_length[u.shape[-1] + 2].append((self.columns_of(bound), self.lower(u)))
+        for length, group in by_length.items():
+            t = np.concatenate([columns for columns, _ in group])
+            rows = np.arange(len(t) * length).reshape(-1, length)
+            ones = np.zeros(rows.shape)
+            ones[:, :2] = -1, 1
+            heads = Affine(ones.ravel(), (Entries(rows[:, :2].ravel(), t.repeat(2), -uniform(1.0, 2 * len(t))),))
+            tails = stacked([u for _, u in group]).scaled(_MINUS_TWO).sum_into(rows[:, 2:].ravel(), rows.size)
+            self.state(("second_order", length), Affine.sum([heads, tails]))
 
 
 def packed(matrix: Expression) -> Expression:

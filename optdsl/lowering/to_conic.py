@@ -85,7 +85,7 @@ def linear_rows(builder: ConeBuilder, constraint: Constraint, g: Expression) -> 
 
 def _settle_squares(builder: ConeBuilder, objective: Affine) -> tuple[Quadratic, Bools]:
     """A square that only the objective uses joins its quadratic term, and its bound's columns go. Others are cones."""
-    quadratic, gone = Quadratic(builder.name), []
+    quadratic, gone, cones = Quadratic(builder.name), [], []
     if builder.squares:
         _, columns, values = objective.entries()
         weights, is_needed = sum_by(columns, values, builder.width), np.zeros(builder.width, bool)
@@ -95,8 +95,8 @@ def _settle_squares(builder: ConeBuilder, objective: Affine) -> tuple[Quadratic,
                 is_needed[used] = True
         for square, x in zip(builder.squares, arguments, strict=True):
             own, length = builder.columns_of(square.bound), square.x.shape[-1]
-            if is_needed[own].any():
-                builder.square_as_cone(square)
+            if np.count_nonzero(is_needed[own]):
+                cones.append(square)
                 continue
             gone.append(own)
             if square.matrix is None:
@@ -104,6 +104,7 @@ def _settle_squares(builder: ConeBuilder, objective: Affine) -> tuple[Quadratic,
                 continue
             for number, weight in enumerate(weights[own].tolist()):
                 quadratic.add_form(x.take(np.arange(number * length, (number + 1) * length)), square.matrix, weight)
+        builder.squares_as_cones(cones)
     is_gone = np.zeros(builder.width, bool)
     for own in gone:
         is_gone[own] = True

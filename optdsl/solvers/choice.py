@@ -8,10 +8,9 @@ from optdsl.conic.program import ConeProgram
 from optdsl.diagnostics import ModelError, closest, error
 from optdsl.solvers.active.condensed import condensed
 from optdsl.solvers.active.solver import is_promising
-from optdsl.solvers.solver import Deferred, Feature, Solver, features, size
+from optdsl.solvers.solver import TINY_SIZE, Deferred, Feature, Solver, features, size
 
 # The crossovers of `auto`. Sizes are in the units of `solver.size`; barrier's own are in barrier/estimate.py.
-TINY_SIZE = 1000  # up to here Clarabel wins on overhead alone
 SMO_VARIABLES = 200  # from here on smo wins where it applies
 SPARSE_SOLVER_SIZE = 200_000_000  # past this the outside solvers would exhaust memory, and are no fallback
 

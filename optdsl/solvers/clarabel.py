@@ -9,16 +9,18 @@ import numpy as np
 
 from optdsl.arrays import Floats, Ints, Shape
 from optdsl.conic.program import Claim, ConeProgram, Cones, Settings, Status
-from optdsl.solvers.solver import seconds_left, target
+from optdsl.solvers.solver import TINY_SIZE, seconds_left, size, target
 
 _STATUSES: dict[str, Status] = {
     "Solved": "optimal",
+    "AlmostSolved": "optimal",
     "PrimalInfeasible": "infeasible",
     "AlmostPrimalInfeasible": "infeasible",
     "DualInfeasible": "unbounded",
     "AlmostDualInfeasible": "unbounded",
     "MaxTime": "limit",
 }
+_TINY_GAP = 1e-13
 
 
 class _Columns(NamedTuple):
@@ -40,10 +42,17 @@ def options(settings: Settings) -> dict[str, float]:
     }
 
 
+def _sharper(program: ConeProgram, settings: Settings) -> dict[str, float]:
+    """On a tiny program a few more iterations cost less than one step of polishing. The usual target is "almost"."""
+    almost = dict.fromkeys(("reduced_tol_feas", "reduced_tol_gap_abs", "reduced_tol_gap_rel"), target(settings))
+    gap = min(target(settings), _TINY_GAP)
+    return almost | ({"tol_gap_abs": gap, "tol_gap_rel": gap} if size(program) <= TINY_SIZE else {})
+
+
 def solve(program: ConeProgram, settings: Settings) -> Claim:
     chosen = clarabel.DefaultSettings()
     chosen.verbose = False
-    for option, value in options(settings).items():
+    for option, value in (options(settings) | _sharper(program, settings)).items():
         setattr(chosen, option, value)
     P, A = program.P.flattened, program.A.flattened
     upper = P.rows <= P.columns
@@ -73,8 +82,8 @@ def _columns(shape: Shape, rows: Ints, columns: Ints, values: Floats) -> _Column
 
 def _cones(cones: Cones) -> list[Any]:
     listed = [clarabel.ZeroConeT(cones.zero), clarabel.NonnegativeConeT(cones.nonnegative)]
-    for size, number in cones.second_order:
-        listed += [clarabel.SecondOrderConeT(size)] * number
+    for length, number in cones.second_order:
+        listed += [clarabel.SecondOrderConeT(length)] * number
     listed += [clarabel.ExponentialConeT()] * cones.exponential
     listed += map(clarabel.PowerConeT, cones.power.tolist())
     for order, number in cones.semidefinite:

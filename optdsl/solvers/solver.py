@@ -15,6 +15,7 @@ from optdsl.solvers.bounds import Bounds
 Feature: TypeAlias = Literal["quadratic", "second_order", "exponential", "power", "semidefinite", "integer"]
 Run: TypeAlias = Callable[[ConeProgram, Settings], Claim]
 
+TINY_SIZE = 1000  # up to here the interpreter takes longer than the arithmetic, and Clarabel wins on overhead alone
 # The longest that a library may keep this process from seeing Ctrl-C.
 SLICE_SECONDS = 1.25
 _SEARCH_SECONDS, _SMALL_SEARCH, _FEW_VALUES = 0.25, 2_000, 1e4

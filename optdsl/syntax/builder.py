@@ -1,4 +1,4 @@
-"""One method for each rule of the grammar. Lark calls them as it reduces, so nothing here recurses."""
+"""One method for each rule of the grammar. The parser calls them as it reduces, so nothing here recurses."""
 
 from __future__ import annotations
 

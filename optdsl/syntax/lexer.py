@@ -63,9 +63,8 @@ _PLAIN_DIGITS = str.maketrans("₀₁₂₃₄₅₆₇₈₉⁰¹²³⁴⁵⁶�
 class Token:
     """`kind` is the plain spelling of a symbol or keyword, or a class in capitals such as NAME."""
 
-    __slots__ = ("end", "kind", "source", "start", "starts_line", "text", "type")
+    __slots__ = ("end", "kind", "source", "start", "starts_line", "text")
 
-    type: str  # the grammar's name for the kind, set by the parser
     depth = 0  # of the tree below it
 
     def __init__(self, kind: str, text: str, source: Source, start: int, starts_line: bool = False) -> None:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from itertools import chain
 from typing import Any
-
-from lark import UnexpectedToken
 
 from optdsl.diagnostics import ModelError, Source, Span, error
 from optdsl.limits import MAX_NESTING, MAX_SOURCE_CHARACTERS
 from optdsl.syntax import tree
-from optdsl.syntax.grammar import load_grammar
+from optdsl.syntax.builder import Builder
+from optdsl.syntax.grammar import END_OF_TEXT, KEPT, SPLICED, load_tables
 from optdsl.syntax.layout import Layout, too_deep
 from optdsl.syntax.lexer import Token
 from optdsl.syntax.mistakes import Surprise, UnfinishedError, explain
@@ -18,6 +18,7 @@ from optdsl.syntax.statements import entry_statements, model_statements
 # No level of a tree holds more than ten places on the parser's stack. Watching the stack refuses `----...x`
 # at once, where the depth of the tree is known only at its end.
 _MAX_STACK = 10 * MAX_NESTING
+_BUILDER = Builder()
 
 
 def parse(source: Source) -> tree.Program:
@@ -47,23 +48,44 @@ def is_incomplete(text: str) -> bool:
 
 
 def _run(layout: Layout, start: str) -> Any:
+    """Most reductions only pass an operand up to the next level of precedence, and here those cost no call."""
     source = layout.source
     if len(source.text) > MAX_SOURCE_CHARACTERS:
         message = f"{source.name} has {len(source.text):,} characters; the limit is {MAX_SOURCE_CHARACTERS:,}"
         raise error("limit", message, hint='keep data in a file, and load it with `read("file.csv")`')
-    lark, terminal_of = load_grammar()
-    state: Any = lark.parse_interactive(start=start).parser_state
-    feed, stack = state.feed_token, state.state_stack
-    try:
-        for token in layout:
-            token.type = terminal_of.get(token.kind, token.kind)
-            feed(token)
-            if len(stack) > _MAX_STACK:
-                raise too_deep(token.span)
-        token = Token("END", "", source, len(source.text))
-        token.type = "$END"
-        return feed(token, True)
-    except UnexpectedToken as failure:
-        kind_of = {terminal: kind for kind, terminal in terminal_of.items()}
-        expected = {kind_of.get(terminal, terminal) for terminal in failure.expected}
-        raise explain(Surprise(token, layout.statement, layout.brackets, expected)) from None
+    actions, ends = load_tables()
+    first, last = ends[start]
+    states, values = [first], list[Any]()
+    for token in chain(layout, [Token(END_OF_TEXT, "", source, len(source.text))]):
+        while type(action := actions[states[-1]].get(token.kind)) is tuple:
+            rule, size, method, shape = action
+            if method or shape:
+                below = len(values) - size
+                pieces = _shaped(values[below:], shape) if shape else values[below:]
+                values[below:] = [getattr(_BUILDER, method)(pieces) if method else pieces]
+            del states[len(values) :]
+            states.append(actions[states[-1]][rule])  # type: ignore[arg-type]  # a rule always leads to a state
+            if states[-1] == last:
+                return values[0]
+        if not isinstance(action, int):
+            break
+        states.append(action)
+        values.append(token)
+        if len(states) > _MAX_STACK:
+            raise too_deep(token.span)
+    if token.kind == END_OF_TEXT:
+        token.kind = "END"
+    raise explain(Surprise(token, layout.statement, layout.brackets, set(actions[states[-1]])))
+
+
+def _shaped(matched: list[Any], shape: str) -> list[Any]:
+    pieces: list[Any] = []
+    rest = iter(matched)
+    for mark in shape:
+        if mark != SPLICED:
+            pieces.append(next(rest) if mark == KEPT else None)
+        elif pieces:
+            pieces += next(rest)
+        else:
+            pieces = next(rest)  # a repetition grows in place
+    return pieces

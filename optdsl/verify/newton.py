@@ -16,7 +16,7 @@ from optdsl.verify.faces import linearise
 from optdsl.verify.sizes import largest
 
 _CONVERGED = 1e-12
-_LAST_STEP = 1e-7  # what a step this short leaves is of the order of its square
+_LAST_STEP = 1e-6  # what a step this short leaves is of the order of its square
 _DIVERGED = 1e3
 _OVERSHOOT, _UNNOTICED = 3.0, 1e-11
 _LARGE = 100_000  # stored numbers, from which each factorisation is felt

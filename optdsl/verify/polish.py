@@ -14,7 +14,7 @@ from optdsl.verify.faces import inactive
 from optdsl.verify.newton import is_small, newton
 from optdsl.verify.sizes import NOISE, largest
 
-_SOLVER_NOISE, _ROUNDING = 1e-8, 1e-12
+_SOLVER_NOISE, _ROUNDING = 1e-8, 1e-11
 
 
 class Version(NamedTuple):

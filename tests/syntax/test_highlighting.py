@@ -6,7 +6,7 @@ import pytest
 from pygments.token import Comment, Error, Keyword, Name, Number, Operator, String
 
 from optdsl.frontends.highlight import OptdslLexer
-from optdsl.syntax.grammar import load_grammar
+from optdsl.syntax.grammar import load_tables
 from optdsl.syntax.lexer import KEYWORDS, SYMBOLS
 
 EXTENSION = Path(__file__).parents[2] / "editors" / "vscode"
@@ -38,7 +38,8 @@ def test_keywords_are_highlighted_except_in_names_and_after_a_point(word):
 def test_the_grammars_have_no_other_keywords():
     reserved = [rule["match"] for rule in RULES if rule["name"].startswith(RESERVED_SCOPES)]
     assert set(re.findall("[a-z]{2,}", " ".join(reserved).replace(r"\b", ""))) == KEYWORDS
-    assert set(re.findall("[a-z]+", " ".join(load_grammar().terminal_of))) | {"inf"} == KEYWORDS
+    words = {word for row in load_tables().actions for kind in row if kind[0].islower() for word in kind.split()}
+    assert words | {"inf"} == KEYWORDS
 
 
 def test_textmate_knows_every_operator():

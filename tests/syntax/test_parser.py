@@ -7,7 +7,7 @@ import pytest
 from optdsl.diagnostics import ModelError, Source
 from optdsl.limits import MAX_NESTING, MAX_SOURCE_CHARACTERS
 from optdsl.syntax import tree
-from optdsl.syntax.grammar import load_grammar
+from optdsl.syntax.grammar import load_tables
 from optdsl.syntax.parser import is_incomplete, parse, parse_entry, parse_expression
 from optdsl.syntax.printer import to_text
 from optdsl.syntax.walk import free_names, substitute, walk
@@ -187,7 +187,7 @@ def test_threads_share_the_parser():
 @pytest.mark.skipif(sys.platform != "linux", reason="XDG_CACHE_HOME moves the cache only on Linux")
 def test_cache_is_reused_repaired_and_optional(tmp_path, monkeypatch):
     def parses():
-        load_grammar.cache_clear()
+        load_tables.cache_clear()
         return expression("x") == x
 
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
