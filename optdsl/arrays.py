@@ -43,3 +43,8 @@ def triangle_position(i: Ints, j: Ints) -> Ints:
     """Where entry (i, j) of a symmetric matrix stands in its lower triangle, listed by rows."""
     row: Ints = np.maximum(i, j)
     return row * (row + 1) // 2 + np.minimum(i, j)
+
+
+def largest(values: Floats) -> float:
+    """In absolute value, or NaN if there is one. On short vectors `argmax` is several times faster than `max`."""
+    return abs(values.item(np.abs(values).argmax())) if values.size else 0.0

@@ -66,7 +66,9 @@ class QuadForm(Atom):
         return broadcast(shapes[0][:-1], self.form.given.shape[:-2])
 
     def value(self, *arguments: Floats) -> Floats:
-        return np.asarray((arguments[0] * matvec(self.form.given, Constant(arguments[0])).compute()).sum(-1))
+        (x,), matrix = arguments, self.form.given
+        is_plain = matrix.is_stored and matrix.ndim == 2
+        return np.asarray(np.vecdot(x, x @ matrix.value if is_plain else matvec(matrix, Constant(x)).compute()))
 
     def range(self, ranges: Ranges) -> Interval:
         return {1: NONNEGATIVE, -1: Interval(-NONNEGATIVE.high, NONNEGATIVE.low), 0: ANYTHING}[self.form.sign]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optdsl.arrays import Floats
+from optdsl.arrays import largest
 from optdsl.barrier.embedding import Point, Residuals
 from optdsl.conic.program import Status
 from optdsl.conic.scaling import Scaled
@@ -46,15 +46,15 @@ def measure(scaled: Scaled, point: Point, residuals: Residuals) -> Progress:
     # The three terms of the duality gap are bounded one by one, so that they cannot hide each other.
     gap = max(float(s @ z), abs(float(x @ residuals.dual)), abs(float(z @ residuals.primal))) / tau / tau
     size = max(min(abs(objective), abs(varying)), _FLOOR * min(1.0, scaled.objective))
-    primal, dual = _largest(residuals.primal), _largest(residuals.dual)
+    primal, dual = largest(residuals.primal), largest(residuals.dual)
     is_ray = kappa > tau
     return Progress(
         objective / scaled.objective,
-        primal / max(tau * _FLOOR, _largest(residuals.Ax)),
-        dual / max(tau * _FLOOR, _largest(residuals.Az), _largest(residuals.Px)),
+        primal / max(tau * _FLOOR, largest(residuals.Ax)),
+        dual / max(tau * _FLOOR, largest(residuals.Az), largest(residuals.Px)),
         gap / size,
-        _largest(residuals.Az) / -price if is_ray and price < 0 else np.inf,
-        max(_largest(residuals.Ax + s), _largest(residuals.Px)) / -cost if is_ray and cost < 0 else np.inf,
+        largest(residuals.Az) / -price if is_ray and price < 0 else np.inf,
+        max(largest(residuals.Ax + s), largest(residuals.Px)) / -cost if is_ray and cost < 0 else np.inf,
     )
 
 
@@ -77,7 +77,3 @@ class Records:
     @property
     def has_stalled(self) -> bool:
         return self._waited >= _PATIENCE
-
-
-def _largest(v: Floats) -> float:
-    return float(np.abs(v).max(initial=0))

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -18,6 +18,8 @@ SMALLEST_BLOCK = 2000  # entries, below which a block gains nothing from BLAS
 _ROUNDING = 4 * np.finfo(float).eps
 _ENTRIES_PER_STRIP = 1 << 16
 _COUNTING_SORT = 200_000  # entries, from which SciPy's sort repays its import and overhead
+_REMEMBERED_NUMBERS, _REMEMBERED_KEYS = 20_000, 64
+T = TypeVar("T")
 
 
 class DenseBlock(NamedTuple):
@@ -97,6 +99,17 @@ class Matrix:
         entries = matrix.tocoo()
         rows, columns = entries.row.astype(np.int64), entries.col.astype(np.int64)
         return Matrix.assemble(entries.shape, rows, columns, entries.data.astype(np.float64))
+
+    def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """What `compute` gave for this key, if the matrix is small: a model keeps its matrices between solves."""
+        if self.blocks or self.kernels or len(self.values) + sum(self.shape) > _REMEMBERED_NUMBERS:
+            return compute()
+        memory = self.__dict__.setdefault("memory", {})
+        if (found := memory.get(key)) is None:
+            if len(memory) >= _REMEMBERED_KEYS:
+                memory.clear()
+            found = memory[key] = (compute(),)
+        return cast(T, found[0])
 
     @property
     def is_zero(self) -> bool:

@@ -90,8 +90,8 @@ class Cones:
     @cached_property
     def sizes(self) -> Ints:
         """The number of rows of each cone."""
-        runs = np.array(self._runs, np.int64)
-        return runs[:, 0].repeat(runs[:, 1])
+        sizes, numbers = zip(*self._runs, strict=True)
+        return np.array(sizes, np.int64).repeat(numbers)
 
     @cached_property
     def starts(self) -> Ints:
@@ -155,7 +155,7 @@ class ConeProgram:
 
     @property
     def has_objective(self) -> bool:
-        return bool(self.q.any()) or not self.P.is_zero
+        return not self.P.is_zero or bool(np.count_nonzero(self.q))
 
     def objective(self, x: Floats) -> float:
         return float(x @ (self.P @ x) / 2 + self.q @ x + self.constant)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from math import isfinite
 
 import numpy as np
 
-from optdsl.arrays import Floats, Ints, sum_by
+from optdsl.arrays import Floats, Ints, largest, sum_by
 from optdsl.conic.matrix import Matrix
 from optdsl.conic.program import ConeProgram
 
@@ -18,7 +18,7 @@ _FAR = 1e6  # a limit this many times larger than the other right-hand sides pro
 # Right-hand sides and costs hold the outliers, such as a bound of 1e20, so they count for less than coefficients.
 _BORDER_WEIGHT = 0.25
 _STEEP = 1e3  # the most that the root of a diagonal entry of P may exceed their median
-_REMEMBERED = 20_000  # numbers
+_MANTISSA = 0.7  # stands for any between 1/2 and 1
 _MOST_BITS = 1000  # of one factor, which must be finite
 
 
@@ -54,27 +54,15 @@ class Scaled:
 
 def rescale(program: ConeProgram, rows: Floats, columns: Floats, objective: float) -> Scaled:
     """`rows` must map each cone onto itself."""
-    scaled = replace(
-        program,
-        P=_scaled(program.P, objective * columns, columns),
-        q=objective * columns * program.q,
-        A=_scaled(program.A, rows, columns),
-        b=rows * program.b,
-        constant=objective * program.constant,
-    )
+    P, A = _scaled(program.P, objective * columns, columns), _scaled(program.A, rows, columns)
+    q, constant = objective * columns * program.q, objective * program.constant
+    scaled = ConeProgram(P, q, A, rows * program.b, program.cones, constant, program.integers)
     return Scaled(scaled, rows, columns, objective)
 
 
 def _scaled(matrix: Matrix, left: Floats, right: Floats) -> Matrix:
     """A small matrix that returns in the same units gives the same object, with all that is cached on it."""
-    if matrix.blocks or matrix.kernels or len(matrix.values) + len(left) + len(right) > _REMEMBERED:
-        return matrix.scaled(left, right)
-    return _remembered(matrix, left.tobytes(), right.tobytes())
-
-
-@lru_cache(maxsize=16)
-def _remembered(matrix: Matrix, left: bytes, right: bytes) -> Matrix:
-    return matrix.scaled(np.frombuffer(left), np.frombuffer(right))
+    return matrix.remember((left.tobytes(), right.tobytes()), lambda: matrix.scaled(left, right))
 
 
 def unscaled(program: ConeProgram) -> Scaled:
@@ -86,12 +74,26 @@ def equilibrate(program: ConeProgram) -> Scaled:
     """Units in which the coefficients, and a typical right-hand side and cost, are near 1.
 
     A cone has one factor for all its rows, and an integer variable has none. Numbers so extreme that scaling
-    would overflow stay as they are.
+    would overflow stay as they are. Of b only the signs and binary exponents count, so that a small change of
+    the right-hand sides finds its units ready.
     """
+    sides = np.ldexp(np.sign(program.b) * _MANTISSA, np.frexp(program.b)[1])
+    key = program.P, program.cones, program.q.tobytes(), sides.tobytes(), program.integers.tobytes()
+    units = program.A.remember(key, lambda: _units(replace(program, b=sides)))
+    if units is None:
+        return unscaled(program)
+    scaled = rescale(program, *units)
+    own = scaled.program
+    is_finite = isfinite(largest(np.concatenate([own.A.values, own.P.values, own.b, own.q])))
+    return scaled if is_finite else unscaled(program)
+
+
+def _units(program: ConeProgram) -> tuple[Floats, Floats, float] | None:
+    """The factors of the rows, of the columns and of the objective; None if they would all be 1."""
     A, curvatures = _sketch(program.A), np.abs(program.P.diagonal())
     if _near_one(np.concatenate([A.values, program.b, program.q, curvatures])):
-        return unscaled(program)
-    if _is_balanced(A):
+        return None
+    if program.A.remember("is balanced", lambda: _is_balanced(A)):
         rows, columns = np.ones(len(program.b)), np.ones(len(program.q))
     else:
         columns = _without_steep(program, _fitted_columns(program, A, curvatures), curvatures)
@@ -103,19 +105,16 @@ def equilibrate(program: ConeProgram) -> Scaled:
         rows, columns = rows / size, columns * size
         limits = program.cones.layout.nonnegative
         rows[limits] /= power_of_two(np.maximum(rows[limits] * program.b[limits] / _FAR, 1))
-    scaled = rescale(program, rows, columns, objective_factor(program, columns))
-    own = scaled.program
-    is_finite = np.isfinite(np.concatenate([own.A.values, own.P.values, own.b, own.q])).all()
-    return scaled if is_finite else unscaled(program)
+    return rows, columns, objective_factor(program, columns)
 
 
 def row_factors(program: ConeProgram, A: Matrix, columns: Floats) -> Floats:
     """Those that make the largest coefficient of each cone about 1, or its constant if it has no coefficient."""
-    largest = program.cones.largest(A.row_magnitudes(columns))
+    peaks = program.cones.largest(A.row_magnitudes(columns))
     if len(program.integers):  # x <= M y must not turn into a row that any x of moderate size satisfies
         inverse = replace(A, values=1 / A.values).row_magnitudes(1 / columns)
-        largest = np.sqrt(largest / np.maximum(program.cones.largest(inverse), 1e-300))
-    return 1 / power_of_two(np.where(largest > 0, largest, program.cones.largest(np.abs(program.b))))
+        peaks = np.sqrt(peaks / np.maximum(program.cones.largest(inverse), 1e-300))
+    return 1 / power_of_two(np.where(peaks > 0, peaks, program.cones.largest(np.abs(program.b))))
 
 
 def objective_factor(program: ConeProgram, columns: Floats) -> float:
@@ -129,7 +128,7 @@ def power_of_two(sizes: Floats) -> Floats:
 
 
 def _near_one(values: Floats) -> bool:
-    return bool(np.abs(np.frexp(values)[1]).max(initial=0) <= _NEAR_BITS)
+    return not np.count_nonzero(np.abs(np.frexp(values)[1]) > _NEAR_BITS)
 
 
 def _is_balanced(A: Matrix) -> bool:
@@ -144,8 +143,8 @@ def _is_balanced(A: Matrix) -> bool:
 def _typical(values: Floats) -> float:
     """A power of two near the geometric mean of the values other than 0; 1 if that is close enough."""
     bits = np.log2(np.abs(values[np.isfinite(values) & (values != 0)]))
-    mean = round(bits.mean().clip(-_MOST_BITS, _MOST_BITS)) if len(bits) else 0
-    return 2.0**mean if abs(mean) > 3 else 1.0
+    mean = round(bits.sum() / max(len(bits), 1))
+    return 2.0 ** max(-_MOST_BITS, min(mean, _MOST_BITS)) if abs(mean) > 3 else 1.0
 
 
 def _telling_sides(program: ConeProgram, b: Floats) -> Floats:

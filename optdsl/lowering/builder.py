@@ -45,14 +45,16 @@ class Square(NamedTuple):
 class ConeBuilder:
     """Each piece is a function g with -g in the cone, so that it is a piece of Ax - b."""
 
-    def __init__(self, range_of: Callable[[Expression], Interval]) -> None:
+    def __init__(
+        self, range_of: Callable[[Expression], Interval], known: dict[Expression, Affine] | None = None
+    ) -> None:
         self.range_of = range_of
         self.width = 0
         self.first_column: dict[Variable, int] = {}
         self.pieces: defaultdict[Kind, list[Affine]] = defaultdict(list)
         self.alphas: list[Floats] = []
         self.squares: list[Square] = []
-        self._lowered: dict[Expression, Affine] = {}
+        self._lowered = known.copy() if known else {}
 
     def declare(self, variable: Variable) -> None:
         self.first_column[variable] = self.width

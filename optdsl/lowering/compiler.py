@@ -8,10 +8,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
+from math import isfinite
 from typing import NamedTuple
 
 import numpy as np
 
+from optdsl.affine.affine import Affine
 from optdsl.analysis.convexity import certify
 from optdsl.analysis.curvature import Curvatures
 from optdsl.analysis.inputs import Inputs
@@ -20,15 +22,17 @@ from optdsl.analysis.names import Names, constraint_name
 from optdsl.analysis.parameters import declare_parameter
 from optdsl.analysis.ranges import KnownRanges
 from optdsl.analysis.relations import constraints_of
+from optdsl.analysis.scope import Scope, Thing
 from optdsl.analysis.statements import analyse
-from optdsl.arrays import Floats
+from optdsl.arrays import Floats, largest
 from optdsl.diagnostics import blaming
 from optdsl.lowering.builder import ConeBuilder
 from optdsl.lowering.lowered import Lowered
 from optdsl.lowering.to_conic import linear_rows, lower
 from optdsl.model.atom import Interval
 from optdsl.model.expression import Expression
-from optdsl.model.problem import Constraint, Problem, Restated
+from optdsl.model.problem import Constraint, Restated, Symbol
+from optdsl.model.value import Value
 from optdsl.syntax import tree
 from optdsl.syntax.walk import free_names
 
@@ -48,10 +52,30 @@ class _Earlier(NamedTuple):
     data: Mapping[str, Floats]  # copies, which the caller cannot change
     lowered: Lowered
     used_bounds: bool  # whether a proof or an expansion relied on the signs that bounds give
+    # What later solves have found for this same data: sides of constraints, by their node's id, and affine forms.
+    sides: dict[int, Thing]
+    affines: dict[Expression, Affine]
+
+
+class _Remembering(Interpreter):
+    """Evaluates a side of a constraint only once while its data stays, as `A*x` in `A*x <= b`."""
+
+    def __init__(self, symbols: dict[str, Symbol], inputs: Inputs, known: dict[int, Thing], fixed: set[int]) -> None:
+        super().__init__(symbols, inputs)
+        self._known, self._fixed = known, fixed
+        self.fixed_expressions: set[Expression] = set()
+
+    def evaluate(self, node: tree.Expr, scope: Scope) -> Thing:
+        if id(node) not in self._fixed:
+            return super().evaluate(node, scope)
+        thing = self._known.get(id(node)) or self._known.setdefault(id(node), super().evaluate(node, scope))
+        if isinstance(thing, Value):
+            self.fixed_expressions.add(thing.expression)
+        return thing
 
 
 class Compiler:
-    """What it keeps is never modified, only replaced, so threads may share it."""
+    """What it keeps is only added to or replaced, so threads may share it."""
 
     def __init__(self, program: tree.Program) -> None:
         self._program = program
@@ -70,13 +94,18 @@ class Compiler:
         ranges = _WatchedRanges(problem.constraints)
         lowered = lower(certify(problem, Curvatures(ranges)), ranges)
         if data and len(inputs.opened) == files and len(lowered.program.b) <= _SMALL:  # a file may change
-            self._earlier = _Earlier(data, lowered, ranges.was_asked)
+            self._earlier = _Earlier(data, lowered, ranges.was_asked, {}, {})
         return lowered
 
     @cached_property
     def _uses(self) -> list[tuple[tree.Statement, frozenset[str]]]:
         statements = (statement for statement in self._program.statements if not isinstance(statement, tree.Show))
         return [(statement, frozenset(free_names(statement))) for statement in statements]
+
+    @cached_property
+    def _side_uses(self) -> list[tuple[int, frozenset[str]]]:
+        plain = (own for own in self._program.statements if isinstance(own, tree.Constraint) and not own.clause)
+        return [(id(side), frozenset(free_names(side))) for own in plain for side in own.relation.operands]
 
     @np.errstate(all="ignore")
     def _moved(self, earlier: _Earlier, data: Mapping[str, Floats], inputs: Inputs) -> Lowered | None:
@@ -88,7 +117,9 @@ class Compiler:
         if any(uses & changed and not isinstance(statement, tree.Constraint) for statement, uses in self._uses):
             return None
         written = earlier.lowered.problem.written
-        interpreter = Interpreter({name: own for name, own in written.symbols.items() if name not in changed}, inputs)
+        symbols = {name: own for name, own in written.symbols.items() if name not in changed}
+        fixed = {side for side, uses in self._side_uses if uses.isdisjoint(changed)}
+        interpreter = _Remembering(symbols, inputs, earlier.sides, fixed)
         for statement, _ in self._uses:
             if isinstance(statement, tree.SetDeclaration | tree.TableDeclaration) and statement.name.name in changed:
                 return None
@@ -101,7 +132,7 @@ class Compiler:
             if uses & changed:
                 with blaming(statement.span):
                     fresh += constraints_of(statement, constraint_name(statement, position), interpreter.scope)
-        return _with_constraints(earlier, replace(written, symbols=interpreter.symbols), fresh)
+        return _with_constraints(earlier, interpreter, fresh)
 
 
 def _copied(data: Mapping[str, object]) -> dict[str, Floats] | None:
@@ -118,9 +149,10 @@ def _copied(data: Mapping[str, object]) -> dict[str, Floats] | None:
     return copies
 
 
-def _with_constraints(earlier: _Earlier, written: Problem, fresh: list[Constraint]) -> Lowered | None:
+def _with_constraints(earlier: _Earlier, interpreter: _Remembering, fresh: list[Constraint]) -> Lowered | None:
     """None unless each fresh constraint is linear and differs from its namesake in the constants alone."""
-    problem, program, builder = earlier.lowered.problem, earlier.lowered.program, ConeBuilder(KnownRanges(()))
+    problem, program, written = earlier.lowered.problem, earlier.lowered.program, earlier.lowered.problem.written
+    builder = ConeBuilder(KnownRanges(()), earlier.affines)
     for unknown in written.unknowns:
         builder.declare(unknown.variable)
     constraints, restated, b = list(written.constraints), list(problem.constraints), program.b.copy()
@@ -135,13 +167,17 @@ def _with_constraints(earlier: _Earlier, written: Problem, fresh: list[Constrain
             or rows.kept is not None
         ):
             return None
-        before, after = linear_rows(builder, old, old.g), linear_rows(builder, new, new.g)
-        if before.blocks or after.blocks or not all(map(np.array_equal, before.entries(), after.entries())):
+        before, after = builder.lower(old.g), linear_rows(builder, new, new.g)
+        for lasting in interpreter.fixed_expressions.intersection((new.left, new.right)) | {old.g}:
+            earlier.affines[lasting] = builder.lower(lasting)
+        old_entries, new_entries = ([array.tobytes() for array in own.entries()] for own in (before, after))
+        if before.blocks or after.blocks or old_entries != new_entries:
             return None
         if earlier.used_bounds and (np.bincount(after.entries()[0]) == 1).any():  # a bound, which may change a sign
             return None
         constraints[number], restated[number], b[rows.span] = new, Restated(new.g), 0.0 - after.constant
-    if not np.isfinite(b).all():
+    if not isfinite(largest(b)):
         return None
-    problem = replace(problem, written=replace(written, constraints=tuple(constraints)), constraints=tuple(restated))
+    written = replace(written, symbols=interpreter.symbols, constraints=tuple(constraints))
+    problem = replace(problem, written=written, constraints=tuple(restated))
     return Lowered(problem, replace(program, b=b), earlier.lowered.rows)

@@ -30,8 +30,11 @@ class Point:
     def __call__(self, expression: Expression) -> Floats:
         if expression in self._known:
             return self._known[expression]
-        with np.errstate(all="ignore"):
-            return fold(expression, self._compute, self._known)
+        return self._evaluate(expression)
+
+    @np.errstate(all="ignore")
+    def _evaluate(self, expression: Expression) -> Floats:
+        return fold(expression, self._compute, self._known)
 
     def _compute(self, node: Expression, arguments: list[Floats]) -> Floats:
         if self._forgiving and isinstance(node, Apply):

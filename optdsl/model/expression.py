@@ -7,7 +7,6 @@ Operations on constants are carried out at once.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import repeat
 from math import prod
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
@@ -344,14 +343,21 @@ def variables_in(expression: Expression) -> list[Variable]:
 
 def fold(root: Expression, visit: Callable[[Expression, list[T]], T], known: dict[Expression, T]) -> T:
     """Computes visit(node, results for its arguments) up to the root, adding to the results already known."""
-    stack, result_of = [(root, False)], known.__getitem__
+    stack = [root]
     while stack:
-        node, is_ready = stack.pop()
+        node = stack.pop()
         if node in known:
             continue
-        if is_ready or not node.arguments:
-            known[node] = visit(node, [*map(result_of, node.arguments)])
-        else:
-            stack.append((node, True))
-            stack += zip(node.arguments[::-1], repeat(False))
+        results, height = [], len(stack)
+        for argument in node.arguments:
+            if argument in known:
+                results.append(known[argument])
+            elif not argument.arguments and len(stack) == height:
+                results.append(known.setdefault(argument, visit(argument, [])))
+            else:
+                stack.append(argument)
+        if len(stack) == height:
+            known[node] = visit(node, results)
+        else:  # come back after the arguments, from the first to the last
+            stack[height:] = [node, *reversed(stack[height:])]
     return known[root]

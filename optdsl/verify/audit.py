@@ -6,15 +6,17 @@ a cone that is a large one in the function, or a mistake in lowering itself.
 
 from __future__ import annotations
 
+from math import isfinite
+
 import numpy as np
 
-from optdsl.arrays import Floats, generic
+from optdsl.arrays import Floats, generic, largest
 from optdsl.lowering.lowered import Lowered
 from optdsl.model.evaluate import Point
 from optdsl.model.expression import Constant, Expression
 from optdsl.model.problem import Constraint
 from optdsl.verify.outcome import Residuals
-from optdsl.verify.sizes import TINY, largest
+from optdsl.verify.sizes import TINY
 
 # An error this small against the two sides of a relation needs no closer look.
 _SETTLED = 1e-9
@@ -50,7 +52,9 @@ class Auditor:
             primal = max(primal, _violation(constraint, g, sizes))
             if z is not None and constraint.relation != "==":
                 multiplier = lowered.multiplier(number, z, point)
-                slackness += abs(float(np.vdot(multiplier, np.where(np.isfinite(g) & np.isfinite(multiplier), g, 0))))
+                if not isfinite(product := float(np.vdot(multiplier, g))):
+                    product = float(np.vdot(multiplier, np.where(np.isfinite(g) & np.isfinite(multiplier), g, 0)))
+                slackness += abs(product)
         value = written.sense * float(point(written.objective))
         difference = abs(value - program.objective(x))
         size, is_blurred = abs(value) + TINY, largest(x / units) > _FAR
@@ -61,9 +65,9 @@ class Auditor:
             size += terms + 1e-6 * abs(program.constant) + _priced(lowered, z)
         # Where no multiplier exists the products are undefined, and the cone program's own figure stands.
         complementarity = (
-            max(residuals.complementarity, slackness / size) if np.isfinite(slackness) else residuals.complementarity
+            max(residuals.complementarity, slackness / size) if isfinite(slackness) else residuals.complementarity
         )
-        gap = max(residuals.gap, difference / size) if np.isfinite(value) else np.inf
+        gap = max(residuals.gap, difference / size) if isfinite(value) else np.inf
         if is_blurred:
             gap = max(gap, (difference + _rounding(lowered, x)) / (abs(value) or 1.0))
         return Residuals(primal, residuals.dual, complementarity, gap)
@@ -81,15 +85,15 @@ def _priced(lowered: Lowered, z: Floats | None) -> float:
 
 
 def _violation(constraint: Constraint, g: Floats, sizes: _Sizes) -> float:
-    if not g.size or (not constraint.is_semidefinite and (g if constraint.relation != "==" else np.abs(g)).max() <= 0):
+    excesses: Floats = np.maximum(g, 0) if constraint.relation in ("<=", ">=") else np.abs(g)
+    if not (worst := largest(excesses)):
         return 0.0
-    if np.isnan(g).any() or (g == np.inf).any():
+    if not isfinite(worst):
         return np.inf
     if constraint.is_semidefinite:
         eigenvalues = np.linalg.eigvalsh(g).astype(np.float64)
         excess, sides = max(float(eigenvalues.max()), 0.0), largest(eigenvalues) + TINY
         return excess / (sides if excess <= _SETTLED * sides else sides + largest(sizes.of(constraint.g)))
-    excesses: Floats = np.abs(g) if constraint.relation == "==" else np.maximum(g, 0)
     both: Floats = np.abs(sizes.point(constraint.left)) + np.abs(sizes.point(constraint.right)) + _LEAST
     strict = largest(excesses / both)
     if strict <= _SETTLED:

@@ -7,9 +7,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from optdsl.arrays import Floats
+from optdsl.arrays import Floats, largest
 from optdsl.conic.matrix import Matrix
-from optdsl.verify.sizes import largest
 
 _Map: TypeAlias = Callable[[Floats], Floats]
 

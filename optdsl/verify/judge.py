@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from optdsl.arrays import Floats
+from optdsl.arrays import Floats, largest
 from optdsl.conic.membership import into_dual_cone
 from optdsl.conic.program import Claim, ConeProgram, Iterate, Settings
 from optdsl.conic.scaling import Scaled
@@ -18,7 +18,6 @@ from optdsl.verify.kkt import SETTLED, infeasibility, measure
 from optdsl.verify.newton import is_small
 from optdsl.verify.outcome import Audit, Outcome, Residuals
 from optdsl.verify.polish import Version, versions
-from optdsl.verify.sizes import largest
 
 _GRACE_SECONDS = 0.5  # an answer that arrives at the deadline still gets this long to be polished
 _POLISHED, _ROUNDING = 1e-9, 1e-12  # residuals that no retry would improve, with and without Newton steps

@@ -7,11 +7,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from optdsl.arrays import Floats
+from optdsl.arrays import Floats, largest
 from optdsl.conic.membership import congruent, into_cone
 from optdsl.conic.program import ConeProgram, Cones
 from optdsl.verify.outcome import Residuals
-from optdsl.verify.sizes import BORROWED, TINY, equation_sizes, largest, variable_sizes
+from optdsl.verify.sizes import BORROWED, TINY, equation_sizes, variable_sizes
 
 # An error this small against an equation's own terms is reported as it is, without the search for other sizes.
 SETTLED = 1e-11
@@ -35,7 +35,7 @@ def measure(
     magnitudes, Px = np.abs(x), program.P @ x
     curvature = program.P.row_magnitudes(magnitudes)
     far = magnitudes * (outgrowth > 1)
-    is_escaping = not program.cones.is_polyhedral and far.any()
+    is_escaping = not program.cones.is_polyhedral and np.count_nonzero(far) > 0
     # With no objective to drive it, a point goes far out to come ever nearer to what it cannot meet: exp(x) <= 0.
     primal, s, moved, terms = _feasibility(program, x, settled if not is_escaping or program.has_objective else np.inf)
     r = np.abs(Px + program.q + program.A.transposed_times(z))

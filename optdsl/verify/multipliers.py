@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from optdsl.arrays import Bools, Floats, Ints, generic
+from optdsl.arrays import Bools, Floats, Ints, generic, largest
 from optdsl.conic.matrix import Matrix
 from optdsl.conic.membership import into_dual_cone
 from optdsl.conic.packing import pack
@@ -14,7 +14,7 @@ from optdsl.solvers.solver import size
 from optdsl.verify.equations import solve_nearest
 from optdsl.verify.faces import linearise
 from optdsl.verify.outcome import Outcome
-from optdsl.verify.sizes import NOISE, largest
+from optdsl.verify.sizes import NOISE
 
 _TIGHT = 1e-10  # a slack or a multiplier this small, in scaled units, counts as 0
 _VISIBLE = 1e-5  # a change of the multipliers, of size 1, shows in a row if it is larger there

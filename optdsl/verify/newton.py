@@ -6,14 +6,13 @@ import time
 
 import numpy as np
 
-from optdsl.arrays import Floats
+from optdsl.arrays import Floats, largest
 from optdsl.conic.membership import into_dual_cone
 from optdsl.conic.packing import packed_size
 from optdsl.conic.program import ConeProgram
 from optdsl.solvers.solver import size
 from optdsl.verify.equations import DENSE_ORDER, solve_nearest
 from optdsl.verify.faces import linearise
-from optdsl.verify.sizes import largest
 
 _CONVERGED = 1e-12
 _LAST_STEP = 1e-6  # what a step this short leaves is of the order of its square

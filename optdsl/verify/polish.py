@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optdsl.arrays import Bools, Floats
+from optdsl.arrays import Bools, Floats, largest
 from optdsl.conic.membership import into_dual_cone
 from optdsl.conic.program import ConeProgram
 from optdsl.verify.faces import inactive
 from optdsl.verify.newton import is_small, newton
-from optdsl.verify.sizes import NOISE, largest
+from optdsl.verify.sizes import NOISE
 
 _SOLVER_NOISE, _ROUNDING = 1e-8, 1e-11
 

@@ -21,11 +21,6 @@ _HOPS = 3
 _BEYOND_CONSTANT, _DESPITE_CANCELLING = 1e3, 1e-5
 
 
-def largest(values: Floats) -> float:
-    """In absolute value, or NaN if there is one. On short vectors `argmax` is several times faster than `max`."""
-    return abs(values.item(np.abs(values).argmax())) if values.size else 0.0
-
-
 def equation_sizes(M: Matrix, constants: Floats, terms: Floats, ceiling: float) -> Floats:
     """The size of each row of M, given its largest term. No variable lends more than `ceiling`."""
     constants = _significant(constants, ceiling)

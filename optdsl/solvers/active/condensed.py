@@ -6,12 +6,11 @@ to the minimum without inequalities and H = [G 0] inverse(K) [G 0]'. Only s0 dep
 
 from __future__ import annotations
 
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from optdsl.arrays import Bools, Floats
+from optdsl.arrays import Bools, Floats, largest
 from optdsl.conic.matrix import Matrix
 from optdsl.conic.program import ConeProgram
 
@@ -60,11 +59,11 @@ def condensed(program: ConeProgram) -> Condensed | None:
     """None if the program is too large, or has no unique minimum without its inequalities."""
     if len(program.q) + program.cones.zero > _MOST_UNKNOWNS or program.cones.nonnegative > _MOST_INEQUALITIES:
         return None
-    eliminated = _eliminated(program.P, program.A, program.cones.zero)
+    P, A, equations = program.P, program.A, program.cones.zero
+    eliminated = A.remember((P, equations), lambda: _eliminated(P, A, equations))
     return eliminated and Condensed(program, eliminated)
 
 
-@lru_cache(maxsize=4)  # matrices compare by identity, and a model keeps its own while only right-hand sides change
 def _eliminated(P: Matrix, A: Matrix, equations: int) -> _Eliminated | None:
     n, rows = P.shape[0], A.dense()
     K = np.zeros((n + equations, n + equations))
@@ -73,7 +72,7 @@ def _eliminated(P: Matrix, A: Matrix, equations: int) -> _Eliminated | None:
         inverse = np.linalg.inv(K)
     except np.linalg.LinAlgError:
         return None
-    if not np.abs(K).max() * np.abs(inverse).max() < _WORST_CONDITION:
+    if not largest(K) * largest(inverse) < _WORST_CONDITION:
         return None
     G = rows[equations:]
     response = inverse[:, :n] @ G.T

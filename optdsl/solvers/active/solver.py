@@ -65,7 +65,7 @@ def _blocking(program: ConeProgram) -> Bools:
 
 
 def _has_room(program: ConeProgram, is_binding: Bools) -> bool:
-    return program.cones.zero + np.count_nonzero(is_binding) <= len(program.q)
+    return int(np.count_nonzero(is_binding)) <= len(program.q) - program.cones.zero
 
 
 @np.errstate(all="ignore")
@@ -82,7 +82,7 @@ def _settle(program: ConeProgram, faces: Faces, is_binding: Bools, settings: Set
                 primal, dual = (float(errors[rows].max(initial=0)) for rows in (~is_binding, is_binding))
                 settings.observe(Iterate(steps, x, program.objective(x), primal, dual, 0.0))
             steps += 1
-            if not (wrong := np.count_nonzero(is_wrong)):
+            if not (wrong := int(np.count_nonzero(is_wrong))):
                 return Claim("optimal", *faces.point(), steps)
             fewest, waited = (wrong, 0) if wrong < _GAIN * fewest else (fewest, waited + 1)
             is_binding = is_binding ^ is_wrong
