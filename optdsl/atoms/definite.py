@@ -86,7 +86,7 @@ class Form:
         given = self.given
         if _is_mercer(given):
             return given
-        if isinstance(given, SparseConstant):
+        if isinstance(given, SparseConstant) and self.order > _SMALL:
             return _constant((given + given.transpose()) * 0.5)
         value = given.value
         return Constant(value if np.array_equal(value, value.mT) else (value + value.mT) / 2)
@@ -166,7 +166,7 @@ class Form:
 
     def _has_bare_entry(self) -> bool:
         """Whether a row with 0 on the diagonal has another entry, which makes a saddle however small it is."""
-        return bool(stored_entries(self._bare_rows).any())
+        return not self._diagonal.all() and bool(stored_entries(self._bare_rows).any())
 
     @cached_property
     def _bare_rows(self) -> Constant:

@@ -6,6 +6,7 @@ import time
 
 import numpy as np
 
+from optdsl.arrays import largest
 from optdsl.barrier.embedding import Embedding, Point
 from optdsl.barrier.progress import VERDICTS, Records, measure
 from optdsl.barrier.step import Stepper
@@ -18,9 +19,9 @@ _MOST_ITERATIONS = 200
 _CERTIFICATE_MARGIN = 1e-3
 # After a stall, one that misses the tolerance by this factor is still offered: the check projects it onto A'z = 0.
 _ROUGH_CERTIFICATE = 10.0
-# While each step gains this factor, the iteration goes on past the tolerance, up to the second. A step costs far less
-# than the polishing that it saves by making the active set plain.
-_RAPID, _SHARPER = 10.0, 1e-4
+# While each step gains this factor, the iteration goes on past the tolerance, until in each row the slack or the
+# multiplier is below the second, or the error is the third times the tolerance. That saves polishing, which costs more.
+_RAPID, _PLAIN, _SHARPEST = 10.0, 5e-9, 1e-4
 
 
 def solve(program: ConeProgram, settings: Settings) -> Claim:
@@ -51,13 +52,18 @@ def _iterate(scaled: Scaled, settings: Settings) -> tuple[Records, int]:
             settings.observe(Iterate(number, x, progress.objective, progress.primal, progress.dual, progress.gap))
         must_stop = records.has_stalled or number == _MOST_ITERATIONS or time.monotonic() >= settings.deadline
         error = records.errors[0]
-        is_racing = scaled.program.cones.is_polyhedral and _SHARPER * goals[0] < error < previous / _RAPID
-        previous = error
+        is_rapid, previous = _SHARPEST * goals[0] < error < min(previous / _RAPID, goals[0]), error
+        is_racing = is_rapid and _is_blurred(scaled.program, point)
         if must_stop or ((records.errors <= goals).any() and not is_racing):
             return records, number
         if not (step := stepper.advance(point, residuals)):
             return records, number
         point, number, was_poor = step.point, number + 1, step.is_poor
+
+
+def _is_blurred(program: ConeProgram, point: Point) -> bool:
+    overlap = np.minimum(point.s, point.z)[program.cones.zero :]
+    return program.cones.is_polyhedral and largest(overlap) > _PLAIN * point.tau
 
 
 def _claim(scaled: Scaled, status: Status, point: Point, iterations: int) -> Claim:

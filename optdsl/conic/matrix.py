@@ -281,9 +281,12 @@ class Matrix:
     def _absolute_strips(self) -> Iterator[DenseBlock]:
         """The absolute values of the blocks, in fresh arrays small enough to stay in the cache."""
         for rows, columns, values in self.blocks:
-            step = max(1, _ENTRIES_PER_STRIP // max(1, len(columns)))
-            for start in range(0, len(rows), step):
-                yield DenseBlock(rows[start : start + step], columns, np.abs(values[start : start + step]))
+            is_by_rows = values.strides[0] >= values.strides[1]
+            step = max(1, _ENTRIES_PER_STRIP // max(1, len(columns if is_by_rows else rows)))
+            for start in range(0, len(rows if is_by_rows else columns), step):
+                strip = slice(start, start + step)
+                down, across = (strip, slice(None)) if is_by_rows else (slice(None), strip)
+                yield DenseBlock(rows[down], columns[across], np.abs(values[down, across]))
 
 
 def _without_repeats(shape: tuple[int, int], rows: Ints, columns: Ints, values: Floats) -> Matrix | None:

@@ -204,3 +204,4 @@ class Claim:
     z: Floats | None = None
     iterations: int = 0
     bound: float | None = None  # on the objective of an integer program
+    is_basic: bool = False  # whether x and z come from an active set, off which z is exactly 0

@@ -5,19 +5,18 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from optdsl.arrays import Floats, Ints, sum_by
 from optdsl.conic.matrix import Matrix
 from optdsl.conic.program import ConeProgram, Cones, Settings
 from optdsl.explain.elastic import elastic, inside
+from optdsl.solvers.band import is_long
 from optdsl.verify.checked import solve_checked
 from optdsl.verify.outcome import Outcome
 
 # A change costs 1 a unit, so one whose multiplier is above this is zero but for the solver's error.
 _HELD_AT_ZERO = 1e-3
-_FEW_ROWS = 3000  # up to here one solve by the simplex method is as quick as two by others
+
 
 
 def smallest_relaxation(program: ConeProgram, member_of_row: Ints, solver: str, settings: Settings) -> Floats | None:
@@ -35,7 +34,7 @@ def smallest_relaxation(program: ConeProgram, member_of_row: Ints, solver: str, 
     changes = np.concatenate([changes, len(moving_cones) + np.arange(len(equalities))])
     relaxed = elastic(program, rows, changes, values, np.zeros(len(moving_cones) + len(equalities)))
     settings = Settings(settings.tolerance, settings.deadline)
-    outcome = _through_interior(relaxed, settings) if relaxed.problem_class == "LP" and _is_long(relaxed) else None
+    outcome = _through_interior(relaxed, settings) if relaxed.problem_class == "LP" and is_long(relaxed) else None
     # The simplex method ends at a vertex, where few constraints change; others spread the change over ties.
     outcome = outcome or solve_checked(relaxed, "highs" if cones.is_polyhedral else solver, settings)
     if outcome.status != "optimal" or outcome.x is None:
@@ -44,21 +43,6 @@ def smallest_relaxation(program: ConeProgram, member_of_row: Ints, solver: str, 
     if outcome.z is not None:
         amounts[outcome.z[cones.linear : cones.linear + len(amounts)] > _HELD_AT_ZERO] = 0
     return sum_by(rows, values * amounts[changes], len(program.b))
-
-
-def _is_long(program: ConeProgram) -> bool:
-    """Whether n rows and columns fit a band of width w with w^2 < n, as the periods of a plan do.
-
-    Then a factorisation takes n w^2 operations, and the simplex method n steps that may each go through all n.
-    """
-    if len(program.b) <= _FEW_ROWS:
-        return False
-    A, width = program.A.to_scipy(), np.sqrt(sum(program.A.shape))
-    graph = sparse.block_array([[None, A], [A.T, None]], format="csr")
-    is_light = np.diff(graph.indptr) < width  # the others border the band
-    graph = graph[is_light][:, is_light]
-    place, links = np.argsort(reverse_cuthill_mckee(graph, symmetric_mode=True)), graph.tocoo()
-    return bool(np.abs(place[links.row] - place[links.col]).max(initial=0) + (~is_light).sum() < width)
 
 
 def _through_interior(program: ConeProgram, settings: Settings) -> Outcome | None:

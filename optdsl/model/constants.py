@@ -29,11 +29,12 @@ class SparseConstant(Constant):
 
     @staticmethod
     def from_scipy(matrix: Sparse) -> SparseConstant:
-        rows = matrix.tocsr(copy=True)
-        rows.sum_duplicates()
-        entries = rows.tocoo()
-        places = np.ravel_multi_index(entries.coords, entries.shape).astype(np.int64)
-        return SparseConstant(entries.shape, places, entries.data.astype(np.float64))
+        is_compressed = matrix.ndim == 2 and matrix.format in ("csr", "csc") and matrix.has_canonical_format
+        if not is_compressed:
+            summed = matrix.reshape(-1, matrix.shape[-1]).tocsr(copy=True)
+            summed.sum_duplicates()
+            return SparseConstant(matrix.shape, *_places_and_entries(summed))
+        return SparseConstant(matrix.shape, *_places_and_entries(matrix))
 
     def to_scipy(self, rows: int, columns: int) -> Sparse:
         """Reshaped to a CSR array."""
@@ -96,6 +97,14 @@ class SparseConstant(Constant):
         return SparseConstant(
             self.shape, places, sum_by(groups, np.concatenate([self.entries, other.entries]), len(places))
         )
+
+
+def _places_and_entries(matrix: Sparse) -> tuple[Ints, Floats]:
+    """Of a CSR or CSC matrix. SciPy's conversions would take longer than solving a small model."""
+    lines = np.arange(len(matrix.indptr) - 1).repeat(np.diff(matrix.indptr))
+    within = matrix.indices[: len(lines)].astype(np.int64)
+    rows, columns = (lines, within) if matrix.format == "csr" else (within, lines)
+    return rows * matrix.shape[1] + columns, matrix.data[: len(lines)].astype(np.float64)
 
 
 class KernelConstant(Constant):

@@ -8,9 +8,11 @@ from optdsl.conic.program import ConeProgram
 from optdsl.diagnostics import ModelError, closest, error
 from optdsl.solvers.active.condensed import condensed
 from optdsl.solvers.active.solver import is_promising
+from optdsl.solvers.band import is_long, stages
 from optdsl.solvers.solver import TINY_SIZE, Deferred, Feature, Solver, features, size
 
 # The crossovers of `auto`. Sizes are in the units of `solver.size`; barrier's own are in barrier/estimate.py.
+ACTIVE_SIZE = 10_000  # from here on the few factorisations of the active-set method repay their analysis
 SMO_VARIABLES = 200  # from here on smo wins where it applies
 SPARSE_SOLVER_SIZE = 200_000_000  # past this the outside solvers would exhaust memory, and are no fallback
 
@@ -74,8 +76,9 @@ def short_cut(program: ConeProgram, name: str) -> Solver | None:
         return None
     if condensed(program):
         return _ACTIVE
-    is_middling = TINY_SIZE < size(program) <= SPARSE_SOLVER_SIZE
-    return _ACTIVE if is_middling and not _suits_smo(program) and is_promising(program) else None
+    is_middling = ACTIVE_SIZE < size(program) <= SPARSE_SOLVER_SIZE
+    is_worth_a_try = is_middling and not _suits_smo(program) and is_promising(program) and stages(program) is None
+    return _ACTIVE if is_worth_a_try else None
 
 
 def _for_continuous(program: ConeProgram) -> list[Solver]:
@@ -90,6 +93,8 @@ def _for_continuous(program: ConeProgram) -> list[Solver]:
     first = [_SMO] if _suits_smo(program) else []
     if stored > SPARSE_SOLVER_SIZE:
         return first or [_BARRIER, *last]
+    if is_linear and is_polyhedral and not advantage(program) and is_long(program):
+        specialists.reverse()
     outside = [*specialists[:1], _CLARABEL, *specialists[1:]]
     if first or advantage(program):
         return [*first, _BARRIER, *outside, *last]

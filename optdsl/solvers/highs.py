@@ -55,7 +55,9 @@ def solve(program: ConeProgram, settings: Settings) -> Claim:
     if not (solution.value_valid and solution.dual_valid):
         return Claim("limit" if status == "limit" else "inaccurate", iterations=iterations)
     z = bounds.multipliers(-np.array(solution.row_dual[:general]), -np.array(solution.col_dual))
-    return Claim(status, np.array(solution.col_value), z, iterations)
+    return Claim(
+        status, np.array(solution.col_value), z, iterations, is_basic=status == "optimal" and program.P.is_zero
+    )
 
 
 def _suits_interior_point(program: ConeProgram, rows: int, entries: int) -> bool:

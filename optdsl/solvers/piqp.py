@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy.sparse import csc_matrix
 
 from optdsl.conic.matrix import DENSE_SHARE, Matrix
 from optdsl.conic.program import Claim, ConeProgram, Settings, Status
+from optdsl.solvers.band import stages
 from optdsl.solvers.bounds import Bounds, opposite_rows
 from optdsl.solvers.solver import SLICE_SECONDS, seconds_left, target
 
@@ -22,9 +24,21 @@ _STATUSES: dict[str, Status] = {
 _SETUPS_PER_ITERATION, _PLENTY = 8, 50
 # A gap this much smaller costs two iterations, and mostly leaves nothing to polish.
 _SHARPER, _LEAST_GAP = 1e-3, 1e-14
+_BOLDER = 0.999  # the share of the way to the boundary, so that the last iterations gain three digits each
 
 
 def solve(program: ConeProgram, settings: Settings) -> Claim:
+    if (order := stages(program)) is None:
+        return _solve(program, settings, by_stages=False)
+    place = order.argsort()
+    P, A = program.P.flattened, program.A.flattened
+    P = Matrix.assemble(P.shape, place[P.rows], place[P.columns], P.values)
+    A = Matrix.assemble(A.shape, A.rows, place[A.columns], A.values)
+    claim = _solve(replace(program, P=P, q=program.q[order], A=A), settings, by_stages=True)
+    return claim if claim.x is None else replace(claim, x=claim.x[place])
+
+
+def _solve(program: ConeProgram, settings: Settings, by_stages: bool) -> Claim:
     # A fixed variable stays an equality: between equal bounds there is no interior.
     bounds = Bounds.of(program, equalities=False)
     if (farkas := bounds.contradiction()) is not None:
@@ -33,9 +47,12 @@ def solve(program: ConeProgram, settings: Settings) -> Claim:
     inequalities = np.flatnonzero(bounds.is_general)[equalities:]
     above, below = opposite_rows(A, inequalities)
     matrices = program.P.flattened, A.select_rows(np.arange(equalities)), A.select_rows(above)
-    is_dense = _suits_dense(*matrices)
+    is_dense = not by_stages and _suits_dense(*matrices)
     P, E, G = (np.asfortranarray(matrix.dense()) if is_dense else _columns(matrix) for matrix in matrices)
     solver = piqp.DenseSolver() if is_dense else piqp.SparseSolver()
+    if by_stages:
+        solver.settings.kkt_solver = piqp.KKTSolver.sparse_multistage
+    solver.settings.tau = _BOLDER
     solver.settings.eps_abs, solver.settings.eps_rel = target(settings), target(settings) / 10
     gap = max(_SHARPER * target(settings), _LEAST_GAP)
     solver.settings.eps_duality_gap_abs, solver.settings.eps_duality_gap_rel = gap, gap / 10

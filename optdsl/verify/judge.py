@@ -48,7 +48,9 @@ class Judge:
         if claim.x is None:
             return best, False
         z = claim.z if program.has_objective and claim.z is not None else np.zeros(len(program.b))
-        tried: Iterable[Version] = versions(program, claim.x, z, self.settings.deadline + _GRACE_SECONDS)
+        tried: Iterable[Version] = versions(
+            program, claim.x, z, claim.is_basic, self.settings.deadline + _GRACE_SECONDS
+        )
         if claim.status == "limit":  # an early iterate does not show the active set
             tried = [Version(claim.x, into_dual_cone(program.cones, z), False, False)]
         for version in tried:

@@ -27,10 +27,10 @@ class Version(NamedTuple):
     most_error: float = np.inf  # past which a later version is worth its cost
 
 
-def versions(program: ConeProgram, x: Floats, z: Floats, deadline: float) -> Iterator[Version]:
+def versions(program: ConeProgram, x: Floats, z: Floats, is_basic: bool, deadline: float) -> Iterator[Version]:
     """An answer that needs no Newton step comes first, then the most exact. Each is computed when it is asked for."""
     cones = program.cones
-    if cones.is_polyhedral and (settled := _settled(program, x, z)):
+    if cones.is_polyhedral and (settled := _settled(program, x, z, is_basic)):
         yield settled
     if polished := newton(program, x, z, deadline):
         yield Version(*_tidied(program, *polished, NOISE), True)
@@ -70,19 +70,18 @@ def _without_inactive(program: ConeProgram, x: Floats, z: Floats) -> Floats:
     return np.where(inactive(program.cones, program.b - program.A @ x, z), 0, z)
 
 
-def _settled(program: ConeProgram, x: Floats, z: Floats) -> Version | None:
-    """The answer, tidied, if in each inequality the slack or the multiplier is already negligible."""
-    rows, small = program.cones.layout.nonnegative, is_small(program)
-    slacks, prices = (program.b - program.A @ x)[rows], z[rows]
-    noise = _ROUNDING if small else _SOLVER_NOISE
-    overlap = largest(np.minimum(slacks, prices))
-    # An answer of the simplex method or of SMO has exact zeros, and is only as feasible as their tolerance.
-    strays = prices[slacks > noise]
-    is_vertex = not small and 10 * np.count_nonzero(strays) < len(strays) and largest(strays) <= noise
-    if overlap > noise and not is_vertex:
+def _settled(program: ConeProgram, x: Floats, z: Floats, is_basic: bool) -> Version | None:
+    """The answer, tidied, if in each inequality the slack or the multiplier is already negligible.
+
+    On a small program a Newton step is cheap, and turns an interior method's 1.9999999999 into 2.
+    """
+    if is_basic:
+        return Version(*_tidied(program, x, z, NOISE), True, most_error=_ROUNDING if is_small(program) else np.inf)
+    if is_small(program):
         return None
-    z = z.copy()
-    z[rows][slacks > prices] = 0
-    if is_vertex:
-        return Version(*_tidied(program, x, z, NOISE), True)
-    return Version(*_tidied(program, x, z, max(overlap, NOISE)), True, most_error=noise)
+    rows = program.cones.layout.nonnegative
+    overlap = largest(np.minimum((program.b - program.A @ x)[rows], z[rows]))
+    if overlap > _SOLVER_NOISE:
+        return None
+    tidied = _tidied(program, x, _without_inactive(program, x, z), max(overlap, NOISE))
+    return Version(*tidied, True, most_error=10 * _SOLVER_NOISE)

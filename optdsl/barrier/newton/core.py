@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from optdsl.arrays import Floats, Ints, Sparse
 from optdsl.barrier.newton import costs
-from optdsl.barrier.newton.dense import runs, strips, weighted_gram
+from optdsl.barrier.newton.dense import Gram, runs, strips
 from optdsl.barrier.newton.graph import as_slice, grid
 from optdsl.barrier.newton.ports import Lifted
 
@@ -40,6 +40,7 @@ class Core:
             (slice(int(place[rows[0]]), int(place[rows[-1]]) + 1), place[columns], data)
             for rows, columns, data in lifted.ported
         ]
+        self._grams = [Gram(data) for _, _, data in self._ported]
         self._direct = [(place[rows], place[columns], data) for rows, columns, data in lifted.direct]
         self._patches = [grid(place[rows], place[columns]) for rows, columns in lifted.graph.patches]
         self._gathers = [as_slice(columns) for _, columns, _ in self._ported]
@@ -85,10 +86,10 @@ class Core:
             matrix[index] += patch
         for rows, columns, data in self._direct:
             _add_mirrored(matrix, rows, columns, data)
-        for ports, columns, data in self._ported:
+        for (ports, columns, _), gram_of in zip(self._ported, self._grams, strict=True):
             # A port's diagonal has the sign of its columns, unless cancellation has left only rounding error.
             sign = self._signs[columns[0]]
-            gram = weighted_gram(data, np.maximum(sign * diagonal[ports], 0))
+            gram = gram_of(np.maximum(sign * diagonal[ports], 0))
             matrix[grid(columns, columns)] += gram if sign > 0 else -gram
         for left, right, link, slots in self._links:
             link.data = entries[slots]

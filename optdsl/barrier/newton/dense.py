@@ -12,11 +12,12 @@ from itertools import pairwise
 import numpy as np
 from scipy.linalg.blas import dtrsv
 
-from optdsl.arrays import Floats
+from optdsl.arrays import Floats, Ints, largest
 
 _ENTRIES_PER_STRIP = 1 << 17
 _LEAST_STRIP = 1024
 _SMALL_TRIANGLE = 48
+_FEW_CHANGES = 0.5
 # Relative additions to the diagonal, tried in turn when rounding has made a block indefinite.
 _SHIFTS = (1e-15, 1e-13, 1e-11, 1e-9, 1e-6, 1e-3)
 
@@ -33,15 +34,35 @@ def runs(signs: Floats) -> list[tuple[slice, float]]:
     return [(slice(start, stop), float(signs[start])) for start, stop in pairwise([*starts, len(signs)])]
 
 
-def weighted_gram(matrix: Floats, weights: Floats) -> Floats:
-    """X' diag(weights) X for nonnegative weights."""
-    roots = np.sqrt(weights)[:, None]
-    parts = (matrix[rows] * roots[rows] for rows in strips(slice(0, len(matrix)), matrix.shape[1]))
-    first = next(parts)
-    total = first.T @ first
-    for part in parts:
-        total += part.T @ part
-    return total
+class Gram:
+    """X' diag(weights) X for nonnegative weights. When few of them have changed, only their rows are multiplied."""
+
+    def __init__(self, matrix: Floats) -> None:
+        self._matrix, self._weights, self._peak = matrix, np.zeros(len(matrix)), 0.0
+        self._total = np.zeros((matrix.shape[1],) * 2)
+        self._room = np.empty_like(matrix[next(strips(slice(0, len(matrix)), matrix.shape[1]))])
+
+    def __call__(self, weights: Floats) -> Floats:
+        """Good until the next call."""
+        changes, peak = weights - self._weights, largest(weights)
+        # Taking away a term leaves its rounding error behind, which must not dwarf that of the terms that stay.
+        if np.count_nonzero(changes) > _FEW_CHANGES * len(weights) or not self._peak <= 2 * peak:
+            self._peak = 0.0
+            self._total[:] = 0
+            self._add(None, weights, np.add)
+        else:
+            for sign, operation in (1, np.add), (-1, np.subtract):
+                changed = np.flatnonzero(sign * changes > 0)
+                self._add(changed, sign * changes[changed], operation)
+        self._weights, self._peak = weights, max(self._peak, peak)
+        return self._total
+
+    def _add(self, rows: Ints | None, weights: Floats, operation: np.ufunc) -> None:
+        roots = np.sqrt(weights)[:, None]
+        for part in strips(slice(0, len(weights)), len(self._total)):
+            strip = self._room[: part.stop - part.start]
+            np.multiply(self._matrix[part if rows is None else rows[part]], roots[part], out=strip)
+            operation(self._total, strip.T @ strip, out=self._total)
 
 
 class SignedCholesky:

@@ -44,7 +44,7 @@ def lift(graph: Graph) -> Lifted:
             direct.append(block)
             continue
         for earlier in ported:
-            ratios = _ratios(block, earlier)
+            ratios = row_ratios(block, earlier)
             if ratios is not None:
                 ports = earlier.rows
                 break
@@ -86,7 +86,7 @@ def _oriented(blocks: tuple[DenseBlock, ...], core: Bools) -> list[DenseBlock]:
     return oriented
 
 
-def _ratios(block: DenseBlock, other: DenseBlock) -> Floats | None:
+def row_ratios(block: DenseBlock, other: DenseBlock) -> Floats | None:
     """r such that block = diag(r) other, if there is one. A few random combinations of the columns decide."""
     if block.values.shape != other.values.shape or not np.array_equal(block.columns, other.columns):
         return None

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import add
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -10,8 +12,9 @@ from scipy.sparse import csr_array
 from optdsl.arrays import Bools, Floats, Ints
 from optdsl.barrier.newton.choice import choose
 from optdsl.barrier.newton.graph import Graph, Solve, Values, as_slice
+from optdsl.barrier.newton.ports import row_ratios
 from optdsl.barrier.newton.schur import Reduction, Root
-from optdsl.conic.matrix import Matrix
+from optdsl.conic.matrix import DenseBlock, Matrix
 
 # The least pivot of an auxiliary node, whose diagonal entry is 1 or -1 and is not regularised.
 _AUXILIARY_FLOOR = 1e-16
@@ -51,18 +54,28 @@ class Operator:
         starts = matrix.columns.searchsorted(np.arange(matrix.shape[1] + 1))
         self._transposed = csr_array((matrix.values, matrix.rows, starts), shape=matrix.shape[::-1])
         self._scattered = self._transposed.T
-        self._blocks = [(as_slice(rows), as_slice(columns), values) for rows, columns, values in matrix.blocks]
+        # Each block, and those whose rows are multiples of its own, as the two sides of l <= Xw <= u are.
+        self._families: list[tuple[DenseBlock, Ints | slice, list[tuple[Ints | slice, Floats | float]]]] = []
+        for block in matrix.blocks:
+            for first, _, members in self._families:
+                if (ratios := row_ratios(block, first)) is not None:
+                    members.append((as_slice(block.rows), ratios))
+                    break
+            else:
+                self._families.append((block, as_slice(block.columns), [(as_slice(block.rows), 1.0)]))
 
     def __matmul__(self, x: Floats) -> Floats:
         product: Floats = self._scattered @ x
-        for rows, columns, values in self._blocks:
-            product[rows] += values @ x[columns]
+        for block, columns, members in self._families:
+            shared = block.values @ x[columns]
+            for rows, ratios in members:
+                product[rows] += ratios * shared
         return product
 
     def transposed_times(self, z: Floats) -> Floats:
         product: Floats = self._transposed @ z
-        for rows, columns, values in self._blocks:
-            product[columns] += z[rows] @ values
+        for block, columns, members in self._families:
+            product[columns] += reduce(add, (ratios * z[rows] for rows, ratios in members)) @ block.values
         return product
 
 

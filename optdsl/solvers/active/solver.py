@@ -83,7 +83,7 @@ def _settle(program: ConeProgram, faces: Faces, is_binding: Bools, settings: Set
                 settings.observe(Iterate(steps, x, program.objective(x), primal, dual, 0.0))
             steps += 1
             if not (wrong := int(np.count_nonzero(is_wrong))):
-                return Claim("optimal", *faces.point(), steps)
+                return Claim("optimal", *faces.point(), steps, is_basic=True)
             fewest, waited = (wrong, 0) if wrong < _GAIN * fewest else (fewest, waited + 1)
             is_binding = is_binding ^ is_wrong
     return Claim("inaccurate", iterations=steps)

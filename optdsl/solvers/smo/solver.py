@@ -101,7 +101,7 @@ class _Run:
             if stop.ray is not None:
                 return Claim(stop.status, stop.ray / self.form.scales, None, self.steps)
             return Claim(stop.status, self.form.x(top.v), self.form.z(top.v, top.g, top.price()), self.steps)
-        return Claim("optimal", self.form.x(top.v), self.form.z(top.v, top.g, top.price()), self.steps)
+        return Claim("optimal", self.form.x(top.v), self.form.z(top.v, top.g, top.price()), self.steps, is_basic=True)
 
     def _tolerance(self) -> float:
         """Relative to the terms of the gradient's smallest entry, as far as rounding allows."""
