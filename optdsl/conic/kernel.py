@@ -10,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from optdsl.arrays import Floats, Ints
+from optdsl.arrays import Floats, Ints, as_slice
 from optdsl.conic.threads import parallel_map
 
 _TILE = 256  # the side of a square that stays in the processor's cache
@@ -65,12 +65,13 @@ class Kernel:
         products **= self.degree
         return products
 
-    def part(self, rows: Ints | slice = slice(None), columns: Ints | slice = slice(None)) -> Floats:
+    def part(self, rows: Ints, columns: Ints) -> Floats:
         u, v = self._factors
-        return self._finish(u[rows] @ v[columns].T)
+        return self._finish(u[rows] @ v[as_slice(columns)].T)
 
     def dense(self) -> Floats:
-        return self.part()
+        u, v = self._factors
+        return self._finish(u @ v.T)
 
     def diagonal(self) -> Floats:
         return self._finish(np.einsum("ij,ij->i", *self._factors))

@@ -18,7 +18,6 @@ from optdsl.verify.outcome import Outcome
 _HELD_AT_ZERO = 1e-3
 
 
-
 def smallest_relaxation(program: ConeProgram, member_of_row: Ints, solver: str, settings: Settings) -> Floats | None:
     """What to add to b, of least total size, with 0 wherever `member_of_row` is -1.
 

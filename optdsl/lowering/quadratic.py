@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from optdsl.affine.affine import Affine, Entries, with_blocks
-from optdsl.arrays import Floats, Ints, join
+from optdsl.arrays import Floats, Ints, grid, join
 from optdsl.conic.matrix import SMALLEST_BLOCK, DenseBlock, KernelBlock
 from optdsl.model.constants import KernelConstant, SparseConstant
 from optdsl.model.expression import Constant
@@ -63,7 +63,7 @@ class Quadratic:
             return False
         E = np.zeros((e.size, len(used)))
         for block in e.blocks:
-            E[_grid(block.rows, used.searchsorted(block.columns))] += block.values
+            E[grid(block.rows, used.searchsorted(block.columns))] += block.values
         np.add.at(E, (rows, used.searchsorted(columns)), values)
         roots = np.sqrt(2 * weights)
         E *= roots[:, None]
@@ -95,12 +95,6 @@ class Quadratic:
             scaled = matrix.value.reshape(e.size, e.size) * values
             scaled *= values[:, None]
             self._add_dense(columns, scaled)
-
-
-def _grid(rows: Ints, columns: Ints) -> tuple[Ints | slice, ...]:
-    """An index for these rows and columns; slices are several times faster where they do."""
-    runs = [slice(index[0], index[-1] + 1) for index in (rows, columns) if (np.diff(index) == 1).all()]
-    return tuple(runs) if len(runs) == 2 else np.ix_(rows, columns)
 
 
 def _is_well_conditioned(gram: Floats) -> bool:

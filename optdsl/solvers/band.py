@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from optdsl.arrays import Ints
+from optdsl.arrays import Ints, inverse_permutation
 from optdsl.conic.program import ConeProgram
 
 _LONG_ROWS = 1000  # with fewer, the simplex method is done before SciPy has been imported
@@ -31,8 +31,11 @@ def is_long(program: ConeProgram) -> bool:
 
     Then a factorisation takes n w^2 operations, and the simplex method n steps that may each go through all n.
     """
-    rows = len(program.b) - len(program.A.single_entries[0])
-    return rows >= _LONG_ROWS and _band(program).width ** 2 < 4 * (rows + len(program.q))
+    bounds = len(program.A.single_entries[0])
+    rows, links = len(program.b) - bounds, program.A.nonzeros - bounds
+    nodes = rows + len(program.q)
+    # With fewer links than nodes there are hardly any cycles, and only those fill in.
+    return rows >= _LONG_ROWS and (links < nodes or _band(program).width ** 2 < 4 * nodes)
 
 
 def stages(program: ConeProgram) -> Ints | None:
@@ -68,8 +71,7 @@ def _band(program: ConeProgram) -> Band:
         first, second = first[inside], second[inside]
     graph = csr_array((np.ones(len(first), np.int8), (first, second)), shape=(count, count))
     order = reverse_cuthill_mckee(graph).astype(np.int64)
-    place = np.empty(count, np.int64)
-    place[order] = np.arange(count)
+    place = inverse_permutation(order)
     width = int(np.abs(place[first] - place[second]).max(initial=0) + np.count_nonzero(is_border))
     order = order[order < variables]
     return Band(np.concatenate([order[~is_border[order]], order[is_border[order]]]), width)

@@ -20,7 +20,7 @@ _STATUSES: dict[str, Status] = {
     "AlmostDualInfeasible": "unbounded",
     "MaxTime": "limit",
 }
-_TINY_GAP = 1e-13
+_SHARPER, _LEAST_GAP = 1e-5, 1e-14
 
 
 class _Columns(NamedTuple):
@@ -45,7 +45,7 @@ def options(settings: Settings) -> dict[str, float]:
 def _sharper(program: ConeProgram, settings: Settings) -> dict[str, float]:
     """On a tiny program a few more iterations cost less than one step of polishing. The usual target is "almost"."""
     almost = dict.fromkeys(("reduced_tol_feas", "reduced_tol_gap_abs", "reduced_tol_gap_rel"), target(settings))
-    gap = min(target(settings), _TINY_GAP)
+    gap = max(_SHARPER * target(settings), _LEAST_GAP)
     return almost | ({"tol_gap_abs": gap, "tol_gap_rel": gap} if size(program) <= TINY_SIZE else {})
 
 

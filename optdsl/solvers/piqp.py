@@ -10,6 +10,7 @@ import numpy as np
 import piqp
 from scipy.sparse import csc_matrix
 
+from optdsl.arrays import inverse_permutation
 from optdsl.conic.matrix import DENSE_SHARE, Matrix
 from optdsl.conic.program import Claim, ConeProgram, Settings, Status
 from optdsl.solvers.band import stages
@@ -30,7 +31,7 @@ _BOLDER = 0.999  # the share of the way to the boundary, so that the last iterat
 def solve(program: ConeProgram, settings: Settings) -> Claim:
     if (order := stages(program)) is None:
         return _solve(program, settings, by_stages=False)
-    place = order.argsort()
+    place = inverse_permutation(order)
     P, A = program.P.flattened, program.A.flattened
     P = Matrix.assemble(P.shape, place[P.rows], place[P.columns], P.values)
     A = Matrix.assemble(A.shape, A.rows, place[A.columns], A.values)

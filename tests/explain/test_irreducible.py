@@ -184,7 +184,7 @@ def test_out_of_time_the_set_is_infeasible_but_not_called_minimal():
 @pytest.mark.parametrize("is_long", [False, True])
 @pytest.mark.parametrize("seed", range(5))
 def test_the_relaxation_repairs_the_model_and_no_smaller_one_does(seed, is_long, monkeypatch):
-    monkeypatch.setattr(relaxation, "_is_long", lambda _: is_long)
+    monkeypatch.setattr(relaxation, "is_long", lambda _: is_long)
     A, b, is_equality = random_rows(np.random.default_rng(seed))
     made = program(np.zeros(A.shape[1]), A, b, Cones(int(is_equality.sum()), int((~is_equality).sum())))
     change = smallest_relaxation(made, np.arange(len(b)), "auto", Settings())

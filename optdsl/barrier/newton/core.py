@@ -7,10 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from optdsl.arrays import Floats, Ints, Sparse
+from optdsl.arrays import Floats, Ints, Sparse, as_slice, grid
 from optdsl.barrier.newton import costs
 from optdsl.barrier.newton.dense import Gram, runs, strips
-from optdsl.barrier.newton.graph import as_slice, grid
 from optdsl.barrier.newton.ports import Lifted
 
 

@@ -72,24 +72,3 @@ class Factoriser(Protocol):
 
 def degrees(first: Ints, second: Ints, count: int) -> Ints:
     return np.bincount(first, minlength=count) + np.bincount(second, minlength=count)
-
-
-def inverse_permutation(order: Ints) -> Ints:
-    place = np.empty_like(order)
-    place[order] = np.arange(len(order))
-    return place
-
-
-def as_slice(index: Ints) -> Ints | slice:
-    """A slice if the indices are consecutive, since that indexes without copying."""
-    if len(index) and (np.diff(index) == 1).all():
-        return slice(int(index[0]), int(index[-1]) + 1)
-    return index
-
-
-def grid(rows: Ints, columns: Ints) -> tuple[Ints | slice, Ints | slice]:
-    """The index of a submatrix."""
-    down, across = as_slice(rows), as_slice(columns)
-    if isinstance(down, slice) or isinstance(across, slice):
-        return down, across
-    return rows[:, None], columns

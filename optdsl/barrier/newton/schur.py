@@ -14,9 +14,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from optdsl.arrays import Bools, Floats, Ints, Sparse
+from optdsl.arrays import Bools, Floats, Ints, Sparse, grid
 from optdsl.barrier.newton.congruence import ConstraintMatrices, congruent, used_columns
-from optdsl.barrier.newton.graph import Graph, Solve, Values, grid
+from optdsl.barrier.newton.graph import Graph, Solve, Values
 from optdsl.conic.matrix import DenseBlock
 
 

@@ -7,11 +7,11 @@ from functools import partial
 import numpy as np
 from scipy.sparse import csr_array
 
-from optdsl.arrays import Floats, Ints
+from optdsl.arrays import Floats, Ints, inverse_permutation
 from optdsl.barrier.newton import costs
 from optdsl.barrier.newton.core import Core
 from optdsl.barrier.newton.dense import SignedCholesky
-from optdsl.barrier.newton.graph import Graph, Solve, Values, inverse_permutation
+from optdsl.barrier.newton.graph import Graph, Solve, Values
 from optdsl.barrier.newton.levels import Fill, Level, Plan
 from optdsl.barrier.newton.ports import lift
 

@@ -9,9 +9,9 @@ from operator import add
 import numpy as np
 from scipy.sparse import csr_array
 
-from optdsl.arrays import Bools, Floats, Ints
+from optdsl.arrays import Bools, Floats, Ints, as_slice
 from optdsl.barrier.newton.choice import choose
-from optdsl.barrier.newton.graph import Graph, Solve, Values, as_slice
+from optdsl.barrier.newton.graph import Graph, Solve, Values
 from optdsl.barrier.newton.ports import row_ratios
 from optdsl.barrier.newton.schur import Reduction, Root
 from optdsl.conic.matrix import DenseBlock, Matrix

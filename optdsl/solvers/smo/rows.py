@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import partial, reduce
+from operator import add
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,7 +17,8 @@ from optdsl.conic.threads import Map
 Part: TypeAlias = Callable[[Ints, Ints], Floats]
 
 _ROWS_PER_BATCH = 256  # enough for a matrix product to run at full speed
-_ENTRIES_PER_TILE = 1 << 15  # few enough to stay in the processor's cache
+_LEAST_ROWS = 32
+_ENTRIES_PER_TILE, _ENTRIES_PER_STRIP = 1 << 17, 1 << 15  # few enough to stay in the processor's caches
 
 
 class _Term(NamedTuple):
@@ -50,7 +52,8 @@ def parts_of(P: Matrix, factors: Floats) -> Part:
         return found
 
     terms = [
-        _Term(partial(_gather, values), places(rows), places(columns), factors) for rows, columns, values in P.blocks
+        _Term(partial(_gather, np.ascontiguousarray(values)), places(rows), places(columns), factors)
+        for rows, columns, values in P.blocks
     ]
     for variables, weights, kernel in P.kernels:
         place = places(variables)
@@ -62,17 +65,19 @@ def parts_of(P: Matrix, factors: Floats) -> Part:
 
 
 def _gather(values: Floats, rows: Ints, columns: Ints) -> Floats:
-    if not values.flags.c_contiguous:
-        return values[np.ix_(rows, columns)]
-    places: Ints = rows[:, None] * values.shape[1] + columns
-    return values.ravel().take(places)
+    """A row at a time, which misses the cache far less often than one index for all the entries does."""
+    gathered = np.empty((len(rows), len(columns)))
+    for row, place in zip(rows.tolist(), gathered, strict=True):
+        values[row].take(columns, out=place, mode="clip")
+    return gathered
 
 
 class RowCache:
     """A square matrix, of which the rows that were used last are kept."""
 
-    def __init__(self, source: Part, order: int, budget: int) -> None:
-        self._source, self._order, self._budget = source, order, budget
+    def __init__(self, source: Part, order: int, budget: int, is_copied: bool = False) -> None:
+        """`is_copied` says that the source mostly copies what it has, which is quickest by whole rows."""
+        self._source, self._order, self._budget, self._is_copied = source, order, budget, is_copied
         capacity = min(order, max(_ROWS_PER_BATCH, budget // (8 * max(1, order))))
         self._store = np.empty((capacity, order))  # memory is taken only as rows are written
         self._slot = np.full(order, -1)
@@ -82,7 +87,11 @@ class RowCache:
 
     def restricted(self, chosen: Ints) -> RowCache:
         """These rows and columns, read from this cache where it has them."""
-        return RowCache(lambda rows, columns: self.part(chosen[rows], chosen[columns]), len(chosen), self._budget // 2)
+
+        def source(rows: Ints, columns: Ints) -> Floats:
+            return self.part(chosen[rows], chosen[columns])
+
+        return RowCache(source, len(chosen), self._budget // 2, is_copied=True)
 
     def part(self, rows: Ints, columns: Ints) -> Floats:
         slots = self._slot[rows]
@@ -107,7 +116,7 @@ class RowCache:
 
     def _kept_product(self, slots: Ints, amounts: Floats) -> Floats:
         product = np.zeros(self._order)
-        for strip in _slices(len(slots), max(4, _ENTRIES_PER_TILE // max(1, self._order))):
+        for strip in _slices(len(slots), max(4, _ENTRIES_PER_STRIP // max(1, self._order))):
             product += amounts[strip] @ self._store[slots[strip]]
         return product
 
@@ -117,15 +126,20 @@ class RowCache:
         self._slot[evicted[evicted >= 0]] = -1
         self._slot[rows], self._holder[freed], self._last_use[freed] = freed, rows, self._clock
 
-        def tile(columns: slice) -> Floats:
-            values = self._source(rows, np.arange(columns.start, columns.stop))
-            self._store[freed, columns] = values
-            return amounts @ values
+        def tile(down: slice, across: slice) -> Floats:
+            values = self._source(rows[down], np.arange(across.start, across.stop))
+            self._store[freed[down], across] = values
+            return amounts[down] @ values
 
-        return np.concatenate(list(spread(tile, _slices(self._order, 2 * _ENTRIES_PER_TILE // len(rows)))))
+        if self._is_copied:
+            strips = _slices(len(rows), max(_LEAST_ROWS, _ENTRIES_PER_TILE // self._order))
+            return reduce(add, spread(partial(tile, across=slice(0, self._order)), strips))
+        strips = _slices(self._order, _ENTRIES_PER_TILE // len(rows))
+        return np.concatenate(list(spread(partial(tile, slice(None)), strips)))
 
 
 def _slices(length: int, longest: int) -> list[slice]:
-    """The fewest slices that will do, of nearly equal length."""
+    """Few slices of nearly equal length; if several, an even number, which threads share evenly."""
     count = -(-length // longest)
+    count += count % 2 if 1 < count < length else 0
     return [slice(length * k // count, length * (k + 1) // count) for k in range(count)]

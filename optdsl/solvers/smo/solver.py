@@ -17,16 +17,18 @@ from optdsl.conic.program import Claim, ConeProgram, Iterate, Settings, Status
 from optdsl.conic.threads import Map, parallel_map
 from optdsl.solvers.smo.problem import StandardForm
 from optdsl.solvers.smo.rows import RowCache
-from optdsl.solvers.smo.steps import NEWTON_WORK, compiled_pair_steps, newton_steps, pair_steps
+from optdsl.solvers.smo.steps import NEWTON_WORK, compiled_pair_steps, conjugate_steps, newton_steps, pair_steps
 from optdsl.solvers.solver import seconds_left
 
 CACHE_BYTES = 512 << 20  # each level of shrinking takes half as much again
-WORKING_SET = 256
+WORKING_SET = 384
 # Loading compiled code costs about as much as this many interpreted steps, which this many variables will need.
 COMPILE_STEPS = 20_000
 COMPILE_VARIABLES = 3_000
 _COMPILE_SECONDS = 4.0  # the first compilation after installing cannot be stopped at a deadline
 PARALLEL_VARIABLES = 2_000
+_SHRINKING = 4  # the least factor by which it must cut the variables, to repay copying their rows
+_STRAGGLERS = 20  # variables that want to leave a bound, with which the free ones still count as known
 _WORK_PER_STEP = 1e5  # a pair step takes about as long as factoring a matrix whose order is the cube root of this
 
 
@@ -53,6 +55,11 @@ class _Level:
 
     def free(self) -> Ints:
         return np.flatnonzero((self.v > self.lower) & (self.v < self.upper))
+
+    def face(self, free: Ints) -> tuple[Floats, Floats, Floats, Floats, Floats, Bools]:
+        """Q, g, v, the bounds and the coupling, for these variables."""
+        Q = self.rows.part(free, free)
+        return Q, self.g[free], self.v[free], self.lower[free], self.upper[free], self.coupled[free]
 
     def price(self) -> float:
         """The equality's multiplier that makes the worst violation least."""
@@ -82,6 +89,8 @@ def solve(program: ConeProgram, settings: Settings) -> Claim:
 
 
 class _Run:
+    all_steps = 0  # in this process, so that many short solves come to be compiled too
+
     def __init__(self, form: StandardForm, constant: float, settings: Settings, spread: Map) -> None:
         self.form, self.constant, self.settings, self.spread = form, constant, settings, spread
         self.may_compile = seconds_left(settings) > _COMPILE_SECONDS or compiled_pair_steps.cache_info().currsize > 0
@@ -111,7 +120,7 @@ class _Run:
         return float(max(self.settings.tolerance / 10 * scale, 1e-14 * self.largest_term))
 
     def _descend(self, level: _Level, tolerance: float) -> None:
-        recent, newton_at = np.zeros(0, np.int64), float(self.steps)
+        recent, newton_at, conjugate_below = np.zeros(0, np.int64), float(self.steps), np.inf
         while True:
             rise, fall = level.urges()
             urges = np.maximum(rise, fall)
@@ -123,8 +132,13 @@ class _Run:
                 return
             if self.steps >= self.step_limit or not np.isfinite(worst + tolerance):
                 raise _Stop("inaccurate")
-            unsettled = np.flatnonzero(urges >= -worst)
-            if len(urges) > 2 * max(len(unsettled), WORKING_SET):
+            unsettled, moving = np.flatnonzero(urges >= -worst), np.flatnonzero(urges >= 0)
+            is_face_known = len(moving) - len(level.free()) <= _STRAGGLERS
+            if is_face_known and worst < conjugate_below and WORKING_SET < len(moving) <= NEWTON_WORK ** (1 / 3):
+                self._move(level, moving, conjugate_steps(*level.face(moving), tolerance / 4))
+                conjugate_below = worst / 10
+                continue
+            if len(urges) > _SHRINKING * max(len(unsettled), WORKING_SET):
                 inner = level.restricted(unsettled)
                 self._descend(inner, max(tolerance / 2, worst / 1000))
                 self._move(level, unsettled, inner.v)
@@ -132,11 +146,12 @@ class _Run:
                 continue
             group = level.coupled == level.coupled[urges.argmax()]
             recent = _working_set(rise, fall, group, recent)
-            self._pair_steps(level, recent, max(tolerance / 2, worst / 5))
+            self._pair_steps(level, np.sort(recent), max(tolerance / 2, worst / 5))
             free = level.free()
-            # Newton steps are due when the pair steps since the last ones have cost as much as a factorisation.
-            work = len(free) ** 3
-            if 0 < work <= NEWTON_WORK and self.steps - newton_at >= 2 * len(free) + work / _WORK_PER_STEP:
+            # Newton steps are due when the pair steps since the last ones have cost as much as a factorisation,
+            # unless most of what is wrong lies outside the working set.
+            work, is_near = len(free) ** 3, np.count_nonzero(urges > worst / 5) <= max(2 * len(free), WORKING_SET)
+            if is_near and 0 < work <= NEWTON_WORK and self.steps - newton_at >= 2 * len(free) + work / _WORK_PER_STEP:
                 newton_at = self.steps + (self._newton_steps(level, free) - work) / _WORK_PER_STEP
 
     def _pair_steps(self, level: _Level, chosen: Ints, tolerance: float) -> None:
@@ -146,14 +161,15 @@ class _Run:
             # Variables outside the equality may also trade with one that is free and costs nothing.
             Q, g, v = np.pad(Q, (0, 1)), np.append(g, 0.0), np.append(v, 0.0)
             lower, upper = np.append(lower, -np.inf), np.append(upper, np.inf)
-        is_long = self.steps >= COMPILE_STEPS or len(self.top.v) >= COMPILE_VARIABLES
+        is_long = _Run.all_steps >= COMPILE_STEPS or len(self.top.v) >= COMPILE_VARIABLES
         steps = compiled_pair_steps() if is_long and self.may_compile else pair_steps
-        self.steps += max(1, steps(Q, g, v, lower, upper, tolerance, 4 * len(v)))
+        taken = max(1, steps(Q, g, v, lower, upper, tolerance, 4 * len(v)))
+        self.steps += taken
+        _Run.all_steps += taken
         self._move(level, chosen, v[: len(chosen)])
 
     def _newton_steps(self, level: _Level, free: Ints) -> float:
-        state = level.g[free], level.v[free], level.lower[free], level.upper[free]
-        point, ray, work = newton_steps(level.rows.part(free, free), *state, level.coupled[free])
+        point, ray, work = newton_steps(*level.face(free))
         if ray is not None:
             raise _Stop("unbounded", sum_by(level.index[free], ray, len(self.top.v)))
         self._move(level, free, point)

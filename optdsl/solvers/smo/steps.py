@@ -1,4 +1,4 @@
-"""The two kinds of step, on a small dense problem. Both keep the bounds and the sum of the coupled variables."""
+"""The kinds of step, on a small dense problem. All keep the bounds and the sum of the coupled variables."""
 
 from __future__ import annotations
 
@@ -9,11 +9,12 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from optdsl.arrays import Bools, Floats, sum_by
+from optdsl.arrays import Bools, Floats, largest, sum_by
 
 PairSteps: TypeAlias = Callable[[Floats, Floats, Floats, Floats, Floats, float, int], int]
 
 NEWTON_WORK = 3_000**3  # at one go: more could not be interrupted in time
+_CONJUGATE_STEPS, _ILL = 100, 1e-3  # curvature below this share of the diagonal is left to Newton steps
 _FLAT = 1e-13  # curvature below this share of the diagonal is rounding error
 
 
@@ -63,6 +64,42 @@ def compiled_pair_steps() -> PairSteps:
     return compiled
 
 
+def conjugate_steps(
+    Q: Floats, g: Floats, v: Floats, lower: Floats, upper: Floats, coupled: Bools, tolerance: float
+) -> Floats:
+    """Conjugate gradients from free variables, started afresh without each that meets its bound.
+
+    Many free variables mean a Q that is near a diagonal plus a low rank, on which this ends in a few dozen steps.
+    """
+    g, v, is_free = g.copy(), v.copy(), np.ones(len(v), bool)
+    direction, earlier = np.zeros(len(v)), np.inf
+    for _ in range(_CONJUGATE_STEPS):
+        summed = coupled & is_free
+        descent = (g[summed].sum() / max(1, np.count_nonzero(summed)) * summed - g) * is_free
+        if not largest(descent) > tolerance:
+            break
+        square = descent @ descent
+        direction = descent + square / earlier * direction
+        change, earlier = Q @ direction, square
+        if not (curvature := direction @ change) > _ILL * (direction**2 @ Q.diagonal()):
+            break
+        v, step, is_stopped = _towards_bounds(v, direction, lower, upper, square / curvature)
+        g += step * change
+        if is_stopped.any():
+            is_free, earlier = is_free & ~is_stopped, np.inf
+    return v
+
+
+def _towards_bounds(
+    v: Floats, direction: Floats, lower: Floats, upper: Floats, longest: float
+) -> tuple[Floats, float, Bools]:
+    """The point after the longest step within the bounds, its length, and which variables have met a bound."""
+    ends = np.where(direction > 0, upper, lower)
+    reach = np.divide(ends - v, direction, out=np.full(len(v), np.inf), where=direction != 0)
+    step = min(reach.min(), longest)
+    return np.where(reach <= step, ends, np.clip(v + step * direction, lower, upper)), step, reach <= step
+
+
 class Newton(NamedTuple):
     point: Floats
     ray: Floats | None  # along which the objective falls for ever
@@ -82,17 +119,15 @@ def newton_steps(Q: Floats, g: Floats, v: Floats, lower: Floats, upper: Floats, 
         slope, curvature = g[free] @ direction, direction @ face @ direction
         if not slope < -_FLAT * (np.abs(g[free]) @ np.abs(direction)):
             break
-        ends = np.where(direction > 0, upper[free], lower[free])
-        reach = np.divide(ends - v[free], direction, out=np.full(len(free), np.inf), where=direction != 0)
-        if is_flat and reach.min() == np.inf:
+        if is_flat and np.isinf(np.where(direction > 0, upper[free], lower[free])[direction != 0]).all():
             return Newton(v, sum_by(free, direction, len(v)), work)
-        step = min(reach.min(), -slope / curvature if curvature > 0 else np.inf)
-        moved = np.where(reach <= step, ends, np.clip(v[free] + step * direction, lower[free], upper[free]))
+        longest = -slope / curvature if curvature > 0 else np.inf
+        moved, _, is_stopped = _towards_bounds(v[free], direction, lower[free], upper[free], longest)
         g[free] += face @ (moved - v[free])
         v[free] = moved
-        if step < reach.min():
+        if not is_stopped.any():
             break
-        free = free[reach > step]
+        free = free[~is_stopped]
     return Newton(v, None, work)
 
 
