@@ -15,6 +15,8 @@ from optdsl.limits import check_size
 _MOST_PARTS = 8
 _LONG = 10_000
 _NO_INDICES, _NO_VALUES = np.zeros(0, np.int64), np.zeros(0)
+# Read-only, and quicker to slice than a short array is to make.
+_ZEROS, _ONES, _COUNTING = (np.broadcast_to(row, _LONG) for row in (np.zeros(_LONG), np.ones(_LONG), np.arange(_LONG)))
 
 
 class Entries(NamedTuple):
@@ -26,7 +28,9 @@ class Entries(NamedTuple):
 
     @property
     def row_numbers(self) -> Ints:
-        return np.arange(len(self.columns)) if self.rows is None else self.rows
+        if self.rows is not None:
+            return self.rows
+        return _COUNTING[: len(self.columns)] if len(self.columns) < _LONG else np.arange(len(self.columns))
 
 
 @dataclass(slots=True)
@@ -37,7 +41,9 @@ class Affine:
 
     @staticmethod
     def of_columns(columns: Ints) -> Affine:
-        return Affine(uniform(0.0, len(columns)), (Entries(None, columns, uniform(1.0, len(columns))),))
+        size = len(columns)
+        zeros, ones = (_ZEROS[:size], _ONES[:size]) if size < _LONG else (uniform(0.0, size), uniform(1.0, size))
+        return Affine(zeros, (Entries(None, columns, ones),))
 
     @staticmethod
     def sum(terms: Sequence[Affine]) -> Affine:

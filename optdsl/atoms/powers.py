@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from enum import IntEnum
+from math import isfinite
 
 import numpy as np
 
-from optdsl.arrays import Floats, Ints, Shape
+from optdsl.arrays import Floats, Ints, Shape, largest
 from optdsl.atoms.cones import below_mean, geometric_mean, require_nonnegative
 from optdsl.atoms.conjugate import Conjugate
 from optdsl.atoms.function import AT_LEAST_ZERO, Call, Family, each, like
@@ -154,7 +155,7 @@ def power(base: Expression, exponent: Floats) -> Expression:
             return each(Power(exponent), base)
         broadcast(base.shape, exponent.shape)
         return Constant(np.power(base.value, exponent))
-    if not np.isfinite(exponent).all():
+    if not isfinite(largest(exponent)):
         raise error("data", "the exponent of an expression with variables must be finite")
     return by_parameter(base, 0, exponent, _kinds, _power_of_one_kind)
 

@@ -9,7 +9,6 @@ from optdsl.conic.packing import pack, triangle, unpack
 from optdsl.conic.program import Cones
 
 
-@np.errstate(all="ignore")
 def into_cone(cones: Cones, s: Floats, sizes: Floats) -> Floats:
     """A point of K that differs little from s, each entry measured against its size.
 
@@ -33,6 +32,8 @@ def into_cone(cones: Cones, s: Floats, sizes: Floats) -> Floats:
 
 def into_dual_cone(cones: Cones, z: Floats) -> Floats:
     """A point of K* that differs little from z."""
+    if cones.is_polyhedral:
+        return np.concatenate([z[: cones.zero], np.maximum(z[cones.zero :], 0)])
     inside = into_cone(cones, dual_as_primal(cones, z), np.ones(len(z)))
     inside[: cones.zero] = z[: cones.zero]
     if cones.exponential:
@@ -76,6 +77,7 @@ def _into_second_order(points: Floats) -> None:
     np.maximum(points[:, 0], np.sqrt(np.vecdot(u, u)), out=points[:, 0])
 
 
+@np.errstate(all="ignore")
 def _into_exponential(points: Floats, sizes: Floats) -> None:
     """Raises c, lowers a, or moves to the face b = 0."""
     np.maximum(points[:, 1:], 0, out=points[:, 1:])
@@ -87,6 +89,7 @@ def _into_exponential(points: Floats, sizes: Floats) -> None:
     _take_nearest(points, options, sizes)
 
 
+@np.errstate(all="ignore")
 def _into_power(points: Floats, sizes: Floats, alpha: Floats) -> None:
     """Raises a, raises b, or shrinks c."""
     np.maximum(points[:, :2], 0, out=points[:, :2])
@@ -106,6 +109,7 @@ def _take_nearest(points: Floats, options: Floats, sizes: Floats) -> None:
     points[:] = options[distances.argmin(axis=0), np.arange(len(points))]
 
 
+@np.errstate(all="ignore")
 def _into_semidefinite(points: Floats, sizes: Floats) -> None:
     """Dividing by the sizes is a congruence, so it keeps the cone."""
     matrices = unpack(points / sizes)

@@ -110,10 +110,10 @@ class Compiler:
     @np.errstate(all="ignore")
     def _moved(self, earlier: _Earlier, data: Mapping[str, Floats], inputs: Inputs) -> Lowered | None:
         if data.keys() != earlier.data.keys() or any(
-            data[name].shape != old.shape for name, old in earlier.data.items()
+            (data[name].shape, data[name].dtype) != (old.shape, old.dtype) for name, old in earlier.data.items()
         ):
             return None
-        changed = {name for name, old in earlier.data.items() if np.count_nonzero(data[name] != old)}
+        changed = {name for name, old in earlier.data.items() if data[name].tobytes() != old.tobytes()}
         if any(uses & changed and not isinstance(statement, tree.Constraint) for statement, uses in self._uses):
             return None
         written = earlier.lowered.problem.written

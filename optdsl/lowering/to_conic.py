@@ -133,7 +133,7 @@ def _assemble(
         np.add.at(q, columns, values)
     q = q[~is_gone]
     width = len(q)
-    renumbering = None if not is_gone[:width].any() else (~is_gone).cumsum() - 1
+    renumbering = (~is_gone).cumsum() - 1 if np.count_nonzero(is_gone[:width]) else None
 
     def renumbered(columns: Ints) -> Ints:
         return columns if renumbering is None else renumbering[columns]
@@ -158,7 +158,8 @@ def _check_finite(lowered: Lowered) -> None:
 
     def is_finite(vector: Floats, matrix: Matrix) -> bool:
         """A sum is finite only if its terms are, and takes no memory."""
-        return isfinite(vector.sum() + matrix.values.sum() + sum(block.values.sum() for block in matrix.blocks))
+        parts = vector, matrix.values, *(block.values for block in matrix.blocks)
+        return isfinite(sum([np.add.reduce(part, None) for part in parts]))
 
     def refuse(span: Span | None) -> None:
         hint = "`inf` can only stand for no bound; look also for a division by zero or an overflow in the data"

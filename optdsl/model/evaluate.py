@@ -30,16 +30,21 @@ class Point:
     def __call__(self, expression: Expression) -> Floats:
         if expression in self._known:
             return self._known[expression]
-        return self._evaluate(expression)
-
-    @np.errstate(all="ignore")
-    def _evaluate(self, expression: Expression) -> Floats:
-        return fold(expression, self._compute, self._known)
+        if expression.is_affine:  # it has no domain to leave
+            return fold(expression, _plainly, self._known)
+        with np.errstate(all="ignore"):
+            return fold(expression, self._compute, self._known)
 
     def _compute(self, node: Expression, arguments: list[Floats]) -> Floats:
+        if node.is_affine:
+            return node.compute(*arguments)
         if self._forgiving and isinstance(node, Apply):
             arguments = list(node.atom.into_domain(*arguments))
         value = node.compute(*arguments)
         if node in self._equals and not np.isfinite(value).all():
             return np.where(np.isfinite(value), value, self(self._equals[node]))
         return value
+
+
+def _plainly(node: Expression, arguments: list[Floats]) -> Floats:
+    return node.compute(*arguments)

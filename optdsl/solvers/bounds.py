@@ -42,7 +42,8 @@ class Bounds:
         is_general[rows] = False
         lower, upper = side(-1.0), side(1.0)
         # Dividing by two different coefficients can make equal bounds cross by rounding.
-        touching = (lower.value > upper.value) & np.isclose(lower.value, upper.value, rtol=1e-14, atol=0)
+        crossed = np.flatnonzero(lower.value > upper.value)
+        touching = crossed[lower.value[crossed] - upper.value[crossed] <= 1e-14 * np.abs(upper.value[crossed])]
         lower.value[touching] = upper.value[touching]
         return Bounds(lower, upper, is_general)
 
@@ -83,6 +84,8 @@ def _tightest(program: ConeProgram, rows: Ints, columns: Ints, values: Floats, s
 
 def opposite_rows(A: Matrix, rows: Ints) -> tuple[Ints, Ints]:
     """The rows without the second of each pair that are negatives of each other; and for each that second, or -1."""
+    if len(rows) < 2:
+        return rows, np.full(len(rows), -1)
     prints = (A @ generic(A.shape[1]))[rows]
     order = np.abs(prints).argsort(kind="stable")
     is_pair = (prints[order[:-1]] == -prints[order[1:]]) & (prints[order[1:]] != 0)

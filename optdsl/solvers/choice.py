@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from importlib.util import find_spec
 
+from optdsl.barrier.estimate import advantage
 from optdsl.conic.program import ConeProgram
 from optdsl.diagnostics import ModelError, closest, error
-from optdsl.solvers.active.condensed import condensed
+from optdsl.solvers.active.condensed import eliminated
 from optdsl.solvers.active.solver import is_promising
 from optdsl.solvers.band import is_long, stages
 from optdsl.solvers.solver import TINY_SIZE, Deferred, Feature, Solver, features, size
@@ -74,7 +75,7 @@ def short_cut(program: ConeProgram, name: str) -> Solver | None:
     """For `auto`, a solver that gets one try before the others: it is quick where it works, and quick to give up."""
     if name.lower() != "auto" or program.problem_class != "QP":
         return None
-    if condensed(program):
+    if eliminated(program):
         return _ACTIVE
     is_middling = ACTIVE_SIZE < size(program) <= SPARSE_SOLVER_SIZE
     is_worth_a_try = is_middling and not _suits_smo(program) and is_promising(program) and stages(program) is None
@@ -88,17 +89,14 @@ def _for_continuous(program: ConeProgram) -> list[Solver]:
     stored = size(program)
     if stored <= TINY_SIZE:
         return [_CLARABEL, *specialists, _BARRIER, *last]
-    from optdsl.barrier.estimate import advantage
-
     first = [_SMO] if _suits_smo(program) else []
     if stored > SPARSE_SOLVER_SIZE:
         return first or [_BARRIER, *last]
-    if is_linear and is_polyhedral and not advantage(program) and is_long(program):
+    is_dense = bool(first) or advantage(program)
+    if is_linear and is_polyhedral and not is_dense and is_long(program):
         specialists.reverse()
     outside = [*specialists[:1], _CLARABEL, *specialists[1:]]
-    if first or advantage(program):
-        return [*first, _BARRIER, *outside, *last]
-    return [*outside, _BARRIER, *last]
+    return [*first, _BARRIER, *outside, *last] if is_dense else [*outside, _BARRIER, *last]
 
 
 def _suits_smo(program: ConeProgram) -> bool:

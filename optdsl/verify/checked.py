@@ -34,7 +34,8 @@ def solve_checked(program: ConeProgram, solver: str, settings: Settings, audit: 
     """`optimal`, `infeasible` and `unbounded` have been checked; `solver` is a name or "auto"."""
     if not len(program.q):
         return _without_variables(program, solver, settings, audit)
-    return _Search(program, solver, settings, audit, equilibrate(program)).run()
+    search = _Search(program, solver, settings, audit, equilibrate(program))
+    return replace(search.run(), attempts=tuple(search.attempts))
 
 
 @dataclass
@@ -54,7 +55,7 @@ class _Search:
         if quick := short_cut(self.equilibrated.program, self.name):
             outcome, is_final = self._attempt(quick, self.equilibrated, 1, [quick])
             if is_final or (outcome.status == "optimal" and not is_small(self.program)):
-                return replace(outcome, attempts=tuple(self.attempts))
+                return outcome
             self.exhausted.clear()
         solvers = candidates(self.program, self.name)
         best, is_final = Outcome("inaccurate", solvers[0].name), False
@@ -74,7 +75,7 @@ class _Search:
             best = replace(best, status="limit" if self._lacked_time() else "inaccurate")
         if not is_final and best.status != "limit" and best.x is not None and best.z is not None:
             best = replace(best, notes=best.notes + runaway_notes(self.equilibrated, best))
-        return replace(best, attempts=tuple(self.attempts))
+        return best
 
     def _schedule(self, solvers: list[Solver]) -> Iterator[tuple[Solver, Scaled, float]]:
         """The solvers take turns, each starting two rounds after the one before it."""

@@ -66,6 +66,7 @@ def linearise(cones: Cones, s: Floats, z: Floats) -> Face:
     return _stack([_Rows(held[:, None], np.ones((count, 1)), np.zeros(count), -v[held]), *parts], len(s))
 
 
+@np.errstate(all="ignore")
 def inactive(cones: Cones, s: Floats, z: Floats) -> Bools:
     """For each row, whether s - z is inside its cone."""
     v = s - z
@@ -85,7 +86,6 @@ def _at_vertex(cones: Cones, v: Floats) -> Bools:
     return is_held
 
 
-@np.errstate(all="ignore")
 def _interior(cones: Cones, v: Floats) -> Bools:
     """For each row of a nonnegative, exponential or power cone, whether v is strictly inside; else False."""
     layout = cones.layout
@@ -105,8 +105,8 @@ def _stack(parts: list[_Rows], width: int) -> Face:
     T = Matrix.assemble(
         (len(lengths), width),
         np.arange(len(lengths)).repeat(lengths),
-        np.concatenate([part.sources.ravel() for part in parts]),
-        np.concatenate([part.factors.ravel() for part in parts]),
+        np.concatenate([part.sources for part in parts], axis=None),
+        np.concatenate([part.factors for part in parts], axis=None),
     )
     weights = np.minimum(np.concatenate([part.weights for part in parts]), _STIFFEST)
     return Face(T, weights, np.concatenate([part.multipliers for part in parts]))
@@ -119,7 +119,7 @@ def _second_order(index: Ints, v: Floats, is_held: Bools) -> Iterator[_Rows]:
     length = np.sqrt(np.vecdot(u, u))
     a, b = (length + t) / 2, (length - t) / 2
     turning = np.minimum(a, b) > 0
-    if not turning.all():
+    if np.count_nonzero(turning) < len(turning):
         is_held[index[(a <= 0) & (b > 0)]] = True
         index, points, length, a, b = index[turning], points[turning], length[turning], a[turning], b[turning]
     normal = points / -length[:, None]

@@ -67,7 +67,7 @@ def newton(program: ConeProgram, x: Floats, z: Floats, deadline: float) -> tuple
 
 def _crossing(s: Floats, ds: Floats, z: Floats, dz: Floats) -> float:
     """How many times longer the step is than it takes for the first inequality to change sides."""
-    return float((-np.where(z > 0, dz / (z + _UNNOTICED), ds / (s + _UNNOTICED))).max(initial=0))
+    return largest(np.minimum(np.where(z > 0, dz / (z + _UNNOTICED), ds / (s + _UNNOTICED)), 0))
 
 
 def _added_entries(program: ConeProgram) -> int:

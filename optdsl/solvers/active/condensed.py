@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optdsl.arrays import Bools, Floats, largest
+from optdsl.arrays import Bools, Floats, largest, sum_by
 from optdsl.conic.matrix import Matrix
 from optdsl.conic.program import ConeProgram
 
@@ -18,7 +18,7 @@ _MOST_UNKNOWNS, _MOST_INEQUALITIES = 128, 256
 _WORST_CONDITION = 1e7
 
 
-class _Eliminated(NamedTuple):
+class Eliminated(NamedTuple):
     inverse: Floats
     G: Floats
     response: Floats  # inverse(K) [G 0]'
@@ -28,43 +28,39 @@ class _Eliminated(NamedTuple):
 class Condensed:
     patience = 12
 
-    def __init__(self, program: ConeProgram, eliminated: _Eliminated) -> None:
-        self._eliminated, self._variables = eliminated, len(program.q)
+    def __init__(self, program: ConeProgram, matrices: Eliminated) -> None:
+        self._eliminated, self._variables = matrices, len(program.q)
         equations = program.cones.zero
-        self._free = eliminated.inverse @ np.concatenate([-program.q, program.b[:equations]])
-        self._slacks = program.b[equations:] - eliminated.G @ self._free[: self._variables]
-        self._z = np.zeros(len(self._slacks))
+        self._free = matrices.inverse @ np.concatenate([-program.q, program.b[:equations]])
+        self._slacks = program.b[equations:] - matrices.G @ self._free[: self._variables]
 
     def margins(self, is_binding: Bools) -> Floats:
-        binding = is_binding.nonzero()[0]
-        if not len(binding):
-            self._z[:] = 0
-            return self._slacks
-        rows = self._eliminated.H.take(binding, axis=0)
-        prices = np.linalg.solve(rows.take(binding, axis=1), -self._slacks[binding])
-        margins: Floats = self._slacks + prices @ rows
-        self._z[:] = 0
-        margins[binding] = self._z[binding] = prices
+        self._binding = binding = is_binding.nonzero()[0]
+        rows, self._prices = self._eliminated.H.take(binding, axis=0), -self._slacks[binding]
+        if len(binding):
+            self._prices = np.linalg.solve(rows.take(binding, axis=1), self._prices)
+        margins: Floats = self._slacks + self._prices.dot(rows)
+        margins[binding] = self._prices
         return margins
 
     def rough_x(self) -> Floats:
         return self.point()[0]
 
     def point(self) -> tuple[Floats, Floats]:
-        unknowns = self._free - self._eliminated.response @ self._z
-        return unknowns[: self._variables], np.concatenate([unknowns[self._variables :], self._z])
+        z = sum_by(self._binding, self._prices, len(self._slacks))
+        unknowns = self._free - self._eliminated.response @ z
+        return unknowns[: self._variables], np.concatenate([unknowns[self._variables :], z])
 
 
-def condensed(program: ConeProgram) -> Condensed | None:
+def eliminated(program: ConeProgram) -> Eliminated | None:
     """None if the program is too large, or has no unique minimum without its inequalities."""
-    if len(program.q) + program.cones.zero > _MOST_UNKNOWNS or program.cones.nonnegative > _MOST_INEQUALITIES:
-        return None
     P, A, equations = program.P, program.A, program.cones.zero
-    eliminated = A.remember((P, equations), lambda: _eliminated(P, A, equations))
-    return eliminated and Condensed(program, eliminated)
+    if len(program.q) + equations > _MOST_UNKNOWNS or program.cones.nonnegative > _MOST_INEQUALITIES:
+        return None
+    return A.remember((P, equations), lambda: _eliminate(P, A, equations))
 
 
-def _eliminated(P: Matrix, A: Matrix, equations: int) -> _Eliminated | None:
+def _eliminate(P: Matrix, A: Matrix, equations: int) -> Eliminated | None:
     n, rows = P.shape[0], A.dense()
     K = np.zeros((n + equations, n + equations))
     K[:n, :n], K[n:, :n], K[:n, n:] = P.dense(), rows[:equations], rows[:equations].T
@@ -76,4 +72,4 @@ def _eliminated(P: Matrix, A: Matrix, equations: int) -> _Eliminated | None:
         return None
     G = rows[equations:]
     response = inverse[:, :n] @ G.T
-    return _Eliminated(inverse, G, response, G @ response[:n])
+    return Eliminated(inverse, G, response, G @ response[:n])

@@ -14,7 +14,7 @@ import numpy as np
 
 from optdsl.arrays import Bools, Floats
 from optdsl.conic.program import Claim, ConeProgram, Iterate, Settings
-from optdsl.solvers.active.condensed import condensed
+from optdsl.solvers.active.condensed import Condensed, eliminated
 from optdsl.solvers.barrier import interruptibly
 
 _WRONG = -1e-11  # a slack or multiplier below this has the wrong sign
@@ -38,8 +38,8 @@ class Faces(Protocol):
 
 
 def solve(program: ConeProgram, settings: Settings) -> Claim:
-    if faces := condensed(program):
-        return _settle(program, faces, np.zeros(program.cones.nonnegative, bool), settings)
+    if matrices := eliminated(program):
+        return _settle(program, Condensed(program, matrices), np.zeros(program.cones.nonnegative, bool), settings)
     return interruptibly(_solve_by_factoring, program, settings)
 
 

@@ -72,7 +72,7 @@ def conjugate_steps(
     Many free variables mean a Q that is near a diagonal plus a low rank, on which this ends in a few dozen steps.
     """
     g, v, is_free = g.copy(), v.copy(), np.ones(len(v), bool)
-    direction, earlier = np.zeros(len(v)), np.inf
+    direction, earlier, least = np.zeros(len(v)), np.inf, _ILL * Q.diagonal().mean()
     for _ in range(_CONJUGATE_STEPS):
         summed = coupled & is_free
         descent = (g[summed].sum() / max(1, np.count_nonzero(summed)) * summed - g) * is_free
@@ -81,7 +81,7 @@ def conjugate_steps(
         square = descent @ descent
         direction = descent + square / earlier * direction
         change, earlier = Q @ direction, square
-        if not (curvature := direction @ change) > _ILL * (direction**2 @ Q.diagonal()):
+        if not (curvature := direction @ change) > least * (direction @ direction):
             break
         v, step, is_stopped = _towards_bounds(v, direction, lower, upper, square / curvature)
         g += step * change
