@@ -58,7 +58,7 @@ def inverse_permutation(order: Ints) -> Ints:
 
 def as_slice(index: Ints) -> Ints | slice:
     """A slice if the indices are consecutive, since that indexes without copying."""
-    if len(index) and (np.diff(index) == 1).all():
+    if len(index) and index[-1] - index[0] == len(index) - 1 and not np.count_nonzero(index[1:] <= index[:-1]):
         return slice(int(index[0]), int(index[-1]) + 1)
     return index
 

@@ -16,7 +16,8 @@ _MOST_PARTS = 8
 _LONG = 10_000
 _NO_INDICES, _NO_VALUES = np.zeros(0, np.int64), np.zeros(0)
 # Read-only, and quicker to slice than a short array is to make.
-_ZEROS, _ONES, _COUNTING = (np.broadcast_to(row, _LONG) for row in (np.zeros(_LONG), np.ones(_LONG), np.arange(_LONG)))
+_ZEROS, _ONES = np.broadcast_to(np.zeros(_LONG), _LONG), np.broadcast_to(np.ones(_LONG), _LONG)
+_COUNTING: Ints = np.broadcast_to(np.arange(_LONG), _LONG)
 
 
 class Entries(NamedTuple):

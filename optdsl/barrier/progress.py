@@ -8,8 +8,7 @@ import numpy as np
 
 from optdsl.arrays import largest
 from optdsl.barrier.embedding import Point, Residuals
-from optdsl.conic.program import Status
-from optdsl.conic.scaling import Scaled
+from optdsl.conic.program import ConeProgram, Status
 
 VERDICTS: tuple[Status, ...] = ("optimal", "infeasible", "unbounded")
 # Errors are relative to their terms, or to this if those are smaller. Equilibration makes a typical term 1.
@@ -38,18 +37,18 @@ class Progress(NamedTuple):
         return max(self.primal, self.dual, self.gap), self.infeasible, self.unbounded
 
 
-def measure(scaled: Scaled, point: Point, residuals: Residuals) -> Progress:
-    program, (x, s, z, tau, kappa) = scaled.program, point
+def measure(program: ConeProgram, point: Point, residuals: Residuals) -> Progress:
+    x, s, z, tau, kappa = point
     quadratic, cost, price = float(x @ residuals.Px) / tau, float(program.q @ x), float(program.b @ z)
     varying = (quadratic / 2 + cost) / tau
     objective = varying + program.constant
     # The three terms of the duality gap are bounded one by one, so that they cannot hide each other.
     gap = max(float(s @ z), abs(float(x @ residuals.dual)), abs(float(z @ residuals.primal))) / tau / tau
-    size = max(min(abs(objective), abs(varying)), _FLOOR * min(1.0, scaled.objective))
+    size = max(min(abs(objective), abs(varying)), _FLOOR)
     primal, dual = largest(residuals.primal), largest(residuals.dual)
     is_ray = kappa > tau
     return Progress(
-        objective / scaled.objective,
+        objective,
         primal / max(tau * _FLOOR, largest(residuals.Ax)),
         dual / max(tau * _FLOOR, largest(residuals.Az), largest(residuals.Px)),
         gap / size,

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from optdsl.arrays import Floats, Ints, Sparse, join, sum_by
+from optdsl.arrays import Floats, Ints, Sparse, grid, join, sum_by
 from optdsl.conic.kernel import Kernel
 
 # BLAS on a whole block beats sparse code on its nonzeros down to about this share of them.
@@ -28,6 +28,11 @@ class DenseBlock(NamedTuple):
     rows: Ints
     columns: Ints
     values: Floats
+
+    def entries(self) -> tuple[Ints, Ints, Floats]:
+        """The rows, columns and values of those that are not 0, column by column."""
+        across, down = np.nonzero(self.values.T)
+        return self.rows[down], self.columns[across], self.values[down, across]
 
 
 class KernelBlock(NamedTuple):
@@ -126,10 +131,7 @@ class Matrix:
         blocks = self.with_kernels_stored().blocks
         if not blocks:
             return self
-        parts = [(self.rows, self.columns, self.values)]
-        for rows, columns, values in blocks:
-            across, down = np.nonzero(values.T)
-            parts.append((rows[down], columns[across], values[down, across]))
+        parts = [(self.rows, self.columns, self.values), *(block.entries() for block in blocks)]
         rows, columns, values = map(np.concatenate, zip(*parts, strict=True))
         return Matrix.assemble(self.shape, rows, columns, values)
 
@@ -165,7 +167,7 @@ class Matrix:
         array = np.zeros(self.shape)
         array[self.rows, self.columns] = self.values
         for rows, columns, values in self.with_kernels_stored().blocks:
-            array[rows[:, None], columns] += values
+            array[grid(rows, columns)] += values
         return array
 
     @cached_property

@@ -11,6 +11,8 @@ from optdsl.arrays import Bools, Floats, Ints, generic
 from optdsl.conic.matrix import Matrix
 from optdsl.conic.program import ConeProgram
 
+_ROUNDING = 1e-14
+
 
 class Side(NamedTuple):
     """For each variable its tightest bound, the row that states it (or -1) and its coefficient there."""
@@ -43,7 +45,7 @@ class Bounds:
         lower, upper = side(-1.0), side(1.0)
         # Dividing by two different coefficients can make equal bounds cross by rounding.
         crossed = np.flatnonzero(lower.value > upper.value)
-        touching = crossed[lower.value[crossed] - upper.value[crossed] <= 1e-14 * np.abs(upper.value[crossed])]
+        touching = crossed[lower.value[crossed] - upper.value[crossed] <= _ROUNDING * np.abs(upper.value[crossed])]
         lower.value[touching] = upper.value[touching]
         return Bounds(lower, upper, is_general)
 
@@ -88,7 +90,8 @@ def opposite_rows(A: Matrix, rows: Ints) -> tuple[Ints, Ints]:
         return rows, np.full(len(rows), -1)
     prints = (A @ generic(A.shape[1]))[rows]
     order = np.abs(prints).argsort(kind="stable")
-    is_pair = (prints[order[:-1]] == -prints[order[1:]]) & (prints[order[1:]] != 0)
+    one, other = prints[order[:-1]], prints[order[1:]]
+    is_pair = np.abs(one + other) < _ROUNDING * np.abs(other)
     is_pair[1:] &= ~is_pair[:-1].copy()  # no row is in two pairs
     first, second = order[:-1][is_pair], order[1:][is_pair]
     partner, is_kept = np.full(len(rows), -1), np.ones(len(rows), bool)

@@ -77,7 +77,7 @@ def short_cut(program: ConeProgram, name: str) -> Solver | None:
         return None
     if eliminated(program):
         return _ACTIVE
-    is_middling = ACTIVE_SIZE < size(program) <= SPARSE_SOLVER_SIZE
+    is_middling = (TINY_SIZE if program.P.blocks else ACTIVE_SIZE) < size(program) <= SPARSE_SOLVER_SIZE
     is_worth_a_try = is_middling and not _suits_smo(program) and is_promising(program) and stages(program) is None
     return _ACTIVE if is_worth_a_try else None
 

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import piqp
-from scipy.sparse import csc_matrix
 
 from optdsl.arrays import inverse_permutation
 from optdsl.conic.matrix import DENSE_SHARE, Matrix
@@ -23,8 +22,9 @@ _STATUSES: dict[str, Status] = {
     "PIQP_DUAL_INFEASIBLE": "unbounded",
 }
 _SETUPS_PER_ITERATION, _PLENTY = 8, 50
-# A gap this much smaller costs two iterations, and mostly leaves nothing to polish.
-_SHARPER, _LEAST_GAP = 1e-3, 1e-14
+# A gap this much smaller costs two iterations, and mostly leaves nothing to polish. Polishing knows nothing of stages,
+# so there one more iteration is worth while.
+_SHARPER, _SHARPER_BY_STAGES, _LEAST_GAP = 1e-3, 1e-5, 1e-14
 _BOLDER = 0.999  # the share of the way to the boundary, so that the last iterations gain three digits each
 
 
@@ -44,18 +44,18 @@ def _solve(program: ConeProgram, settings: Settings, by_stages: bool) -> Claim:
     bounds = Bounds.of(program, equalities=False)
     if (farkas := bounds.contradiction()) is not None:
         return Claim("infeasible", z=farkas)
-    A, b, equalities = program.A.flattened, program.b, program.cones.zero
+    A, b, equalities = program.A, program.b, program.cones.zero
     inequalities = np.flatnonzero(bounds.is_general)[equalities:]
     above, below = opposite_rows(A, inequalities)
-    matrices = program.P.flattened, A.select_rows(np.arange(equalities)), A.select_rows(above)
+    matrices = program.P, A.select_rows(np.arange(equalities)), A.select_rows(above)
     is_dense = not by_stages and _suits_dense(*matrices)
-    P, E, G = (np.asfortranarray(matrix.dense()) if is_dense else _columns(matrix) for matrix in matrices)
+    P, E, G = (np.asfortranarray(matrix.dense()) if is_dense else _columns(matrix.flattened) for matrix in matrices)
     solver = piqp.DenseSolver() if is_dense else piqp.SparseSolver()
     if by_stages:
         solver.settings.kkt_solver = piqp.KKTSolver.sparse_multistage
     solver.settings.tau = _BOLDER
     solver.settings.eps_abs, solver.settings.eps_rel = target(settings), target(settings) / 10
-    gap = max(_SHARPER * target(settings), _LEAST_GAP)
+    gap = max((_SHARPER_BY_STAGES if by_stages else _SHARPER) * target(settings), _LEAST_GAP)
     solver.settings.eps_duality_gap_abs, solver.settings.eps_duality_gap_rel = gap, gap / 10
     start = time.perf_counter()
     ranges = np.where(below >= 0, -b[below], -np.inf), b[above]
@@ -81,10 +81,12 @@ def _solve(program: ConeProgram, settings: Settings, by_stages: bool) -> Claim:
 def _suits_dense(P: Matrix, E: Matrix, G: Matrix) -> bool:
     """The dense back end forms P + E'E + G'DG, which is full anyway once a tenth of the entries are there."""
     variables, rows = P.shape[0], P.shape[0] + E.shape[0] + G.shape[0]
-    return len(P.values) + len(E.values) + len(G.values) >= DENSE_SHARE * variables * rows
+    return P.nonzeros + E.nonzeros + G.nonzeros >= DENSE_SHARE * variables * rows
 
 
 def _columns(matrix: Matrix) -> Any:
+    from scipy.sparse import csc_matrix
+
     starts = matrix.columns.searchsorted(np.arange(matrix.shape[1] + 1)).astype(np.int32)
     return csc_matrix((matrix.values, matrix.rows.astype(np.int32), starts), shape=matrix.shape)
 

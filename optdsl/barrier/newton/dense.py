@@ -30,7 +30,7 @@ def strips(rows: slice, width: int) -> Iterator[slice]:
 
 def runs(signs: Floats) -> list[tuple[slice, float]]:
     """Each run of equal signs, and its sign."""
-    starts = np.flatnonzero(np.diff(signs, prepend=0)).tolist()
+    starts = [0, *((signs[1:] != signs[:-1]).nonzero()[0] + 1).tolist()] if len(signs) else []
     return [(slice(start, stop), float(signs[start])) for start, stop in pairwise([*starts, len(signs)])]
 
 

@@ -42,14 +42,10 @@ class Graph:
 
     def scatter(self, chosen: list[bool]) -> tuple[Graph, Floats]:
         """The graph with the chosen blocks appended to its scattered entries, and the values appended."""
-        blocks = [block for block, wanted in zip(self.blocks, chosen, strict=True) if wanted]
-        graph = replace(
-            self,
-            first=np.concatenate([self.first, *(block.rows.repeat(len(block.columns)) for block in blocks)]),
-            second=np.concatenate([self.second, *(np.tile(block.columns, len(block.rows)) for block in blocks)]),
-            blocks=tuple(block for block, wanted in zip(self.blocks, chosen, strict=True) if not wanted),
-        )
-        return graph, np.concatenate([np.zeros(0), *(block.values.ravel() for block in blocks)])
+        parts = [block.entries() for block, wanted in zip(self.blocks, chosen, strict=True) if wanted]
+        first, second, values = map(np.concatenate, zip((self.first, self.second, np.zeros(0)), *parts, strict=True))
+        kept = tuple(block for block, wanted in zip(self.blocks, chosen, strict=True) if not wanted)
+        return replace(self, first=first, second=second, blocks=kept), values
 
 
 class Values(NamedTuple):

@@ -65,7 +65,7 @@ def _eliminate(P: Matrix, A: Matrix, equations: int) -> Eliminated | None:
     K = np.zeros((n + equations, n + equations))
     K[:n, :n], K[n:, :n], K[:n, n:] = P.dense(), rows[:equations], rows[:equations].T
     try:
-        inverse = np.linalg.inv(K)
+        inverse = np.linalg.inv(K).astype(np.float64, copy=False)
     except np.linalg.LinAlgError:
         return None
     if not largest(K) * largest(inverse) < _WORST_CONDITION:

@@ -61,7 +61,8 @@ def _blocking(program: ConeProgram) -> Bools:
     """The inequalities that stop a variable which has a cost, but no curvature and no equation to hold it."""
     is_equation = np.arange(len(program.b)) < program.cones.zero
     is_loose = (program.P.diagonal() == 0) & (program.A.column_peaks(is_equation.astype(np.float64)) == 0)
-    return (program.A @ (program.q * is_loose))[program.cones.zero :] < 0
+    slopes = program.A @ np.where(is_loose, program.q, 0.0)
+    return slopes[program.cones.zero :] < 0
 
 
 def _has_room(program: ConeProgram, is_binding: Bools) -> bool:

@@ -83,7 +83,7 @@ def conjugate_steps(
         change, earlier = Q @ direction, square
         if not (curvature := direction @ change) > least * (direction @ direction):
             break
-        v, step, is_stopped = _towards_bounds(v, direction, lower, upper, square / curvature)
+        v, step, is_stopped = _towards_bounds(v, direction, lower, upper, float(square / curvature))
         g += step * change
         if is_stopped.any():
             is_free, earlier = is_free & ~is_stopped, np.inf
@@ -121,7 +121,7 @@ def newton_steps(Q: Floats, g: Floats, v: Floats, lower: Floats, upper: Floats, 
             break
         if is_flat and np.isinf(np.where(direction > 0, upper[free], lower[free])[direction != 0]).all():
             return Newton(v, sum_by(free, direction, len(v)), work)
-        longest = -slope / curvature if curvature > 0 else np.inf
+        longest = float(-slope / curvature) if curvature > 0 else np.inf
         moved, _, is_stopped = _towards_bounds(v[free], direction, lower[free], upper[free], longest)
         g[free] += face @ (moved - v[free])
         v[free] = moved
