@@ -68,7 +68,7 @@ def editing(lines: int) -> float:
 def lines() -> Iterator[str]:
     yield "| Work | At that size | At ten times the size | Growth |\n|---|--:|--:|--:|"
     usual, large = features(1), features(10)
-    times = {name: (best(usual[name], 0.2)[0], best(large[name], 0.2)[0]) for name in usual}
+    times = {name: (best(usual[name])[0], best(large[name])[0]) for name in usual}
     times["Language server, an edit to 200 lines"] = editing(200), editing(2000)
     for name, (one, ten) in times.items():
         yield f"| {name} | {duration(one)} | {duration(ten)} | {ten / one:.1f}x |"

@@ -56,3 +56,13 @@ def test_a_file_is_read_again(tmp_path):
     for total in 3, 7:
         (tmp_path / "a.csv").write_text(f"1\n{total - 1}\n")
         assert model.solve({"p": 0}).objective == pytest.approx(total)
+
+
+def test_a_side_is_evaluated_again_when_its_own_data_changes():
+    text = "var x[2]; minimize ||x||^2 subject to a'x + c >= d"
+    model, rng = optdsl.Model(text), np.random.default_rng(0)
+    first = {"a": np.array([1.0, 2.0]), "c": 0.5, "d": 3.0}
+    for changed in "", "d", "c", "d", "cd", "a", "d", "", "c":
+        data = first | {name: first[name] * 10 ** rng.uniform(-3, 3) for name in changed}
+        expected = max(data["d"] - data["c"], 0) ** 2 / (data["a"] @ data["a"])
+        assert model.solve(data).objective == optdsl.solve(text, data).objective == pytest.approx(expected)

@@ -300,9 +300,9 @@ def _without_repeats(shape: tuple[int, int], rows: Ints, columns: Ints, values: 
     if ordered.nnz < len(values):
         return None
     ordered.eliminate_zeros()
-    return Matrix(
-        shape, ordered.indices.astype(np.int64), np.arange(shape[1]).repeat(np.diff(ordered.indptr)), ordered.data
-    )
+    rows, counts, values = ordered.indices.astype(np.int64), np.diff(ordered.indptr), ordered.data
+    del ordered  # this is where a large model needs the most memory
+    return Matrix(shape, rows, np.arange(shape[1]).repeat(counts), values)
 
 
 def _renumbering(kept: Ints, count: int) -> Ints:

@@ -150,7 +150,8 @@ def _assemble(
     blocks = tuple(block._replace(columns=renumbered(block.columns)) for block in g.blocks)
     A = Matrix.assemble((g.size, width), rows, renumbered(columns), values, blocks)
     constant = float(objective.constant[0]) + quadratic.constant
-    return ConeProgram(P, q, A, 0.0 - g.constant, cones, constant, np.concatenate([np.zeros(0, np.int64), *integers]))
+    b = np.subtract(0.0, g.constant, out=g.constant)  # nothing else holds g, and this is the peak of memory
+    return ConeProgram(P, q, A, b, cones, constant, np.concatenate([np.zeros(0, np.int64), *integers]))
 
 
 def _check_finite(lowered: Lowered) -> None:

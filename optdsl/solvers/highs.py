@@ -20,6 +20,7 @@ _STATUSES: dict[str, Status] = {
     "kTimeLimit": "limit",
 }
 _INTERIOR_POINT_ROWS = 3000
+_PRESOLVE_ROWS = 1000  # with fewer, presolve saves nothing on average, and on a tight chain it can take seconds
 
 
 def solve(program: ConeProgram, settings: Settings) -> Claim:
@@ -36,6 +37,8 @@ def solve(program: ConeProgram, settings: Settings) -> Claim:
         highs.addRow(-np.inf, np.inf, 1, np.zeros(1, np.int32), np.ones(1))
     if _suits_interior_point(program, general, highs.getNumNz()):
         highs.setOptionValue("solver", "ipm")  # crossover follows, so the answer is still a vertex
+    if program.problem_class == "LP" and general < _PRESOLVE_ROWS:
+        highs.setOptionValue("presolve", "off")
     highs.run()
     highs.setOptionValue("solver", "choose")  # asking for a ray may solve again, and only simplex gives one
     status = _STATUSES.get(highs.getModelStatus().name, "inaccurate")

@@ -4,7 +4,7 @@ import pytest
 from optdsl.barrier.cones.product import Product
 from optdsl.barrier.newton import costs, linear_system, system
 from optdsl.barrier.newton.congruence import ConstraintMatrices
-from optdsl.barrier.newton.dense import SignedCholesky
+from optdsl.barrier.newton.dense import Gram, SignedCholesky
 from optdsl.barrier.newton.refinement import refine
 from optdsl.barrier.newton.sparse import SparseLDL
 from optdsl.barrier.newton.staged import StagedCholesky
@@ -121,3 +121,14 @@ def test_refinement_removes_eigenvalues_below_the_regularisation():
     eigenvalues = np.r_[1e-9, 3e-9, np.ones(20)]
     refined = refine(np.zeros(22), lambda x: 1 - eigenvalues * x, lambda error: error / (eigenvalues + 1e-6), 1e-6)
     assert refined.solution == pytest.approx(1 / eigenvalues, rel=1e-5)
+
+
+def test_a_gram_matrix_follows_its_weights_whether_few_or_all_change():
+    rng = np.random.default_rng(0)
+    X, weights = rng.normal(size=(3000, 7)), rng.random(3000)
+    gram = Gram(X)
+    for count, size in (3000, 1), (40, 1), (0, 1), (5, 1e16), (1, 1), (3000, 0), (900, 1e-9), (10, 1e16):
+        weights = np.where(weights > 1, 0.5, weights)  # a huge term goes, and must leave no trace
+        weights[rng.permutation(3000)[:count]] = size * rng.random(count)
+        expected = X.T @ (weights[:, None] * X)
+        assert np.abs(gram(weights) - expected).max() <= 1e-12 * np.abs(expected).max()

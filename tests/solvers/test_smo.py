@@ -119,3 +119,14 @@ def test_the_iterates_descend_and_a_deadline_leaves_a_feasible_point(monkeypatch
     objectives = [iterate.objective for iterate in seen]
     assert objectives == sorted(objectives, reverse=True)
     assert objectives[-1] == pytest.approx(made.objective(claim.x))
+
+
+def test_conjugate_steps_end_at_the_minimum_over_the_variables_that_stay_free():
+    rng = np.random.default_rng(0)
+    F, g, coupled = rng.normal(size=(3, 50)), rng.normal(size=50), np.arange(50) < 40
+    Q, bounds = np.eye(50) + F.T @ F, (np.full(50, -1.5), np.full(50, 1.5))
+    v = steps.conjugate_steps(Q, g, np.zeros(50), *bounds, coupled, 1e-10)
+    slopes, is_free = g + Q @ v, np.abs(v) < 1.5
+    assert 0 < is_free.sum() < 50 and np.abs(v).max() == 1.5
+    assert v[coupled].sum() == pytest.approx(0, abs=1e-12)
+    assert np.ptp(slopes[is_free & coupled]) < 1e-8 and np.abs(slopes[is_free & ~coupled]).max() < 1e-8
