@@ -92,4 +92,4 @@ def real_data(folder: Path) -> Iterator[Row]:
     yield compare("Huber regression, concrete", dense.huber(concrete[:, :-1], concrete[:, -1]))
     yield compare("Norm regression, concrete", dense.norm_regression(concrete[:, :-1], concrete[:, -1]))
     X, y = load_svmlight_file(folder / "libsvm" / "mushrooms.libsvm.gz")
-    yield dense.kernel_svm("mushrooms", X.toarray(), y - 1.5)
+    yield dense.against_libsvm("Kernel SVM, mushrooms", dense.kernel_svm(X.toarray(), y - 1.5))

@@ -86,38 +86,52 @@ def max_cut(n):
     return Task("param L[n, n]; var X[n, n] psd\nmaximize trace(L*X) / 4 subject to diag(X) == 1", {"L": L}, build)
 
 
-def kernel_svm(name, X, scores, target=None, tolerance=1e-6):
-    """By default LIBSVM has the same tolerance as optdsl."""
-    n, y = X.shape[1], np.sign(scores)
+def kernel_svm(X, scores):
     text = """param X[m, n]; param y[m]; var a[m] >= 0, <= 1
     maximize sum(a) - 1/2 quad_form(a .* y, rbf_kernel(X, X, 1/n)) subject to y'a == 0"""
-    seconds, objective = ours(Task(text, {"X": X, "y": y}, None))
-    peer, fitted = best(lambda: SVC(gamma=1 / n, tol=tolerance, cache_size=2000).fit(X, y))
+    return Task(text, {"X": X, "y": np.sign(scores)}, None)
+
+
+def against_libsvm(work, task, target=None, tolerance=1e-6):
+    """By default LIBSVM has the same tolerance as optdsl."""
+    X, y = task.data["X"], task.data["y"]
+    seconds, objective = ours(task)
+    peer, fitted = best(lambda: SVC(gamma=1 / X.shape[1], tol=tolerance, cache_size=2000).fit(X, y))
     weights = fitted.dual_coef_[0]
     margins = fitted.decision_function(fitted.support_vectors_) - fitted.intercept_
     assert agrees(np.abs(weights).sum() - weights @ margins / 2, objective)
-    return Row(f"Kernel SVM, {name}", seconds, peer, f"LIBSVM, tolerance {tolerance:g}", target)
+    return Row(work, seconds, peer, f"LIBSVM, tolerance {tolerance:g}", target)
+
+
+def tasks() -> dict[str, Task]:
+    return {
+        **{f"Linear SVM, 10,000 x 100, with {hinge}": svm(*observations(10_000, 100), hinge) for hinge in HINGES},
+        "Lasso, 3,000 x 500": lasso(*observations(3000, 500)),
+        "Huber regression, 5,000 x 100": huber(*observations(5000, 100)),
+        "Norm regression, 3,000 x 200": norm_regression(*observations(3000, 200)),
+        "L1 logistic regression, 5,000 x 50": logistic(*observations(5000, 50)),
+        "Factor portfolio, 5,000 x 50": factor_portfolio(5000, 50),
+        "Max-cut relaxation, n = 200": max_cut(200),
+        "Kernel SVM, 5,000 x 100": kernel_svm(*observations(5000, 100)),
+    }
 
 
 def full_size() -> Iterator[Row]:
+    *general, kernel = tasks().items()
     peer = None
-    for hinge in HINGES:
-        task = svm(*observations(10_000, 100), hinge)
+    for work, task in general[: len(HINGES)]:
         seconds, objective = ours(task)
         peer = peer or fastest_peer(task.build, objective)
-        yield Row(f"Linear SVM, 10,000 x 100, with {hinge}", seconds, *peer, 10)
-    yield compare("Lasso, 3,000 x 500", lasso(*observations(3000, 500)), 10, "OSQP")
-    yield compare("Huber regression, 5,000 x 100", huber(*observations(5000, 100)), 5)
-    yield compare("Norm regression, 3,000 x 200", norm_regression(*observations(3000, 200)), 5, "SCS")
-    yield compare("L1 logistic regression, 5,000 x 50", logistic(*observations(5000, 50)), 3, "SCS")
-    yield compare("Factor portfolio, 5,000 x 50", factor_portfolio(5000, 50), 2)
-    yield compare("Max-cut relaxation, n = 200", max_cut(200), 3, "SCS")
-    yield kernel_svm("5,000 x 100", *observations(5000, 100), 2)
-    yield kernel_svm("5,000 x 100", *observations(5000, 100), tolerance=1e-3)
+        yield Row(work, seconds, *peer, 10)
+    goals = (10, "OSQP"), (5, "PIQP"), (5, "SCS"), (3, "SCS"), (2, "PIQP"), (3, "SCS")  # with the peer to try first
+    for (work, task), (target, first) in zip(general[len(HINGES) :], goals, strict=True):
+        yield compare(work, task, target, first)
+    yield against_libsvm(*kernel, 2)
+    yield against_libsvm(*kernel, tolerance=1e-3)
 
 
 def other_sizes() -> Iterator[Row]:
-    """A tenth of the data, and ten times the data where the peers finish within a minute."""
+    """A tenth of the data, and ten times the data or, for max-cut and the kernel, nine times the matrix."""
     yield compare("Linear SVM, 1,000 x 100", svm(*observations(1000, 100)))
     yield compare("Lasso, 1,000 x 150", lasso(*observations(1000, 150)))
     yield compare("Huber regression, 500 x 100", huber(*observations(500, 100)))
@@ -125,9 +139,10 @@ def other_sizes() -> Iterator[Row]:
     yield compare("L1 logistic regression, 500 x 50", logistic(*observations(500, 50)))
     yield compare("Factor portfolio, 500 x 50", factor_portfolio(500, 50))
     yield compare("Max-cut relaxation, n = 60", max_cut(60), first="SCS")
-    yield kernel_svm("500 x 100", *observations(500, 100))
+    yield against_libsvm("Kernel SVM, 500 x 100", kernel_svm(*observations(500, 100)))
     yield compare("Huber regression, 50,000 x 100", huber(*observations(50_000, 100)), first="OSQP")
     yield compare("Norm regression, 30,000 x 200", norm_regression(*observations(30_000, 200)), first="SCS")
     yield compare("L1 logistic regression, 50,000 x 50", logistic(*observations(50_000, 50)), first="SCS")
     yield compare("Factor portfolio, 50,000 x 50", factor_portfolio(50_000, 50))
-    yield kernel_svm("15,000 x 100", *observations(15_000, 100))
+    yield compare("Max-cut relaxation, n = 600", max_cut(600), first="SCS")
+    yield against_libsvm("Kernel SVM, 15,000 x 100", kernel_svm(*observations(15_000, 100)))

@@ -10,6 +10,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 import building
+import choice
 import corpus
 import dense
 import flow_from_csv
@@ -45,6 +46,7 @@ def main() -> None:
         "sizes": lambda: table(dense.other_sizes()),
         "small": lambda: table(small.small_models()),
         "sparse": lambda: table(sparse_classes.seven_classes(), with_mean=True),
+        "choice": choice.lines,
         "building": lambda: table(building.large_models()),
         "csv": flow_from_csv.lines,
         "growth": growth.lines,

@@ -14,6 +14,7 @@ from timing import PATIENCE, SOLVERS, Row, Task, agrees, best, best_within, comp
 import optdsl
 
 ELLIPSE = "minimize x + 3y subject to x^2 + 2y^2 <= 1, x + y <= 1, y <= x"
+POLYGON = "minimize (x - 2)^2 + (y - 1)^2 subject to x >= 0, y >= 0, x + y <= 2"
 SCRIPT = """import cvxpy as cp
 x, y = cp.Variable(), cp.Variable()
 print(cp.Problem(cp.Minimize(x + 3 * y), [x**2 + 2 * y**2 <= 1, x + y <= 1, y <= x]).solve("CLARABEL"))"""
@@ -102,12 +103,18 @@ def sweep() -> Row:
     return resolving("A 100-point efficient frontier", solve_all, problem, floor, floors, 2)
 
 
+def tasks() -> dict[str, Task]:
+    return {
+        "In process, two variables, a cone": Task(ELLIPSE, {}, ellipse),
+        "In process, two variables, a QP": Task(POLYGON, {}, polygon),
+        "Inventory, 1,000 periods, against a loop": inventory(1000, looped=True),
+        "Inventory, 1,500 periods, against vectorised code": inventory(1500, looped=False),
+    }
+
+
 def small_models() -> Iterator[Row]:
     yield whole_process()
-    yield compare("In process, two variables, a cone", Task(ELLIPSE, {}, ellipse), 2)
-    text = "minimize (x - 2)^2 + (y - 1)^2 subject to x >= 0, y >= 0, x + y <= 2"
-    yield compare("In process, two variables, a QP", Task(text, {}, polygon), 2)
+    for (work, task), target in zip(tasks().items(), (2, 2, 20, 1), strict=True):
+        yield compare(work, task, target)
     yield control()
     yield sweep()
-    yield compare("Inventory, 1,000 periods, against a loop", inventory(1000, looped=True), 20)
-    yield compare("Inventory, 1,500 periods, against vectorised code", inventory(1500, looped=False), 1)

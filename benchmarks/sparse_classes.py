@@ -132,7 +132,11 @@ SIZES = {
 }
 
 
-def seven_classes() -> Iterator[Row]:
+def tasks() -> Iterator[tuple[str, Task]]:
     for make, (name, *sizes) in SIZES.items():
         for size in sizes:
-            yield compare(f"{name}, size {size}", make(np.random.default_rng(size), size), 0.8)
+            yield f"{name}, size {size}", make(np.random.default_rng(size), size)
+
+
+def seven_classes() -> Iterator[Row]:
+    return (compare(work, task, 0.8) for work, task in tasks())

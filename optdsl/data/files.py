@@ -52,12 +52,18 @@ def locate(name: str, folder: Path | None, confined: bool) -> Path:
     return path
 
 
+def format_of(name: str, named: object = None) -> str:
+    """The format that is named, or else that of the file's suffix, under its main name."""
+    suffix = str(named or Path(name.lower().removesuffix(".gz")).suffix[1:])
+    return _SYNONYMS.get(suffix, suffix)
+
+
 def read(path: Path, options: Mapping[str, str | float]) -> object:
     """The file's contents, for the functions of `convert`."""
     source = path.name
     content = read_content(path)
-    suffix = str(options.get("format") or Path(source.lower().removesuffix(".gz")).suffix[1:])
-    form = _FORMATS.get(_SYNONYMS.get(suffix, suffix))
+    suffix = format_of(source, options.get("format"))
+    form = _FORMATS.get(suffix)
     if form is None:
         hint = f'save it as one of {", ".join(_FORMATS)}, or name its format, as in read(..., format="csv")'
         raise error("data", f"{source} is not in a format that can be read", hint=hint)

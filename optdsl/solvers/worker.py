@@ -1,4 +1,4 @@
-"""Solving in a child process, which can be killed and whose output goes nowhere.
+"""Working in a child process, which can be killed and whose output goes nowhere.
 
 A thread would not do: PIQP holds the interpreter lock and has no time limit, ECOS, OSQP and SCS replace the
 process's handler of Ctrl-C, and silencing C code means redirecting the output of every thread. Workers are
@@ -16,17 +16,20 @@ import sys
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from queue import SimpleQueue
-from typing import IO, TypeAlias, cast
+from typing import IO, TypeAlias, TypeVar, cast
 
 from optdsl.conic.program import Claim, ConeProgram, Iterate, Settings
 from optdsl.diagnostics import error
 from optdsl.solvers.solver import Run
 
-_Reply: TypeAlias = Claim | MemoryError | str  # the text is that of any other exception
+T = TypeVar("T")
+_Observer: TypeAlias = Callable[[Iterate], None]
+_Job: TypeAlias = Callable[..., object]
+_Reply: TypeAlias = tuple[object] | MemoryError | str  # a result, or the text of any other exception
 
 # How long past the deadline a library has to stop by itself and hand over its best point.
 _GRACE_SECONDS = 0.5
@@ -44,16 +47,16 @@ class _Worker:
         self.requests = cast(IO[bytes], self.process.stdin)
         self.replies = cast(IO[bytes], self.process.stdout)
 
-    def ask(self, run: Run, program: ConeProgram, settings: Settings) -> _Reply:
-        patience = settings.deadline + _GRACE_SECONDS - time.monotonic()
+    def ask(self, job: _Job, deadline: float, observe: _Observer | None) -> _Reply:
+        patience = deadline + _GRACE_SECONDS - time.monotonic()
         timer = threading.Timer(patience, self.process.kill)
         try:
             if patience < threading.TIMEOUT_MAX:
                 timer.start()
-            _send((run, program, replace(settings, observe=None), settings.observe is not None), self.requests)
+            _send((job, observe is not None), self.requests)
             while isinstance(reply := pickle.load(self.replies), Iterate):
-                assert settings.observe
-                settings.observe(reply)
+                assert observe
+                observe(reply)
             return cast(_Reply, reply)
         finally:
             timer.cancel()
@@ -71,17 +74,35 @@ _idle: defaultdict[int, list[_Worker]] = defaultdict(list)
 
 
 def solve_in_worker(run: Run, program: ConeProgram, settings: Settings) -> Claim:
-    """`run` must be picklable. Each of several threads gets a worker of its own."""
+    job = partial(_solve, run, program, settings.tolerance, settings.deadline)
+    claim = run_in_worker(job, settings.deadline, settings.observe)
+    return claim or Claim("limit" if time.monotonic() >= settings.deadline else "inaccurate")
+
+
+def _solve(
+    run: Run, program: ConeProgram, tolerance: float, deadline: float, observe: _Observer | None = None
+) -> Claim:
+    try:
+        return run(program, Settings(tolerance, deadline, observe))
+    except (ValueError, ArithmeticError):  # a breakdown, or a factor too large for C++ or NumPy to index
+        return Claim("inaccurate")
+
+
+def run_in_worker(job: Callable[..., T], deadline: float, observe: _Observer | None = None) -> T | None:
+    """`job()` or `job(observe)`, which must be picklable; None if the worker was killed at the deadline, or crashed.
+
+    Each of several threads gets a worker of its own.
+    """
     worker = _available_worker()
     try:
-        reply = worker.ask(run, program, settings)
-    except (EOFError, OSError, pickle.UnpicklingError):  # killed at the deadline, or crashed
+        reply = worker.ask(job, deadline, observe)
+    except (EOFError, OSError, pickle.UnpicklingError):
         worker.stop()
-        return Claim("limit" if time.monotonic() >= settings.deadline else "inaccurate")
+        return None
     except BaseException:
         worker.stop()
         raise
-    if time.monotonic() < settings.deadline + _GRACE_SECONDS and not isinstance(reply, MemoryError):
+    if time.monotonic() < deadline + _GRACE_SECONDS and not isinstance(reply, MemoryError):
         _idle[os.getpid()].append(worker)
     else:  # the timer may have fired after the reply, or the next solver needs the memory
         worker.stop()
@@ -89,7 +110,7 @@ def solve_in_worker(run: Run, program: ConeProgram, settings: Settings) -> Claim
         raise reply
     if isinstance(reply, str):
         raise error("solver", f"the solver could not run: {reply}", hint="check its installation, or choose another")
-    return reply
+    return cast(T, reply[0])
 
 
 def _available_worker() -> _Worker:
@@ -119,7 +140,7 @@ def serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    requests: SimpleQueue[tuple[Run, ConeProgram, Settings, bool]] = SimpleQueue()
+    requests: SimpleQueue[tuple[_Job, bool]] = SimpleQueue()
 
     def listen() -> None:
         """Listening during a solve too ends the worker when its parent dies."""
@@ -131,18 +152,15 @@ def serve() -> None:
 
     threading.Thread(target=listen, daemon=True).start()
     while True:
-        run, program, settings, is_observed = requests.get()
-        observe = partial(_send, stream=replies) if is_observed else None
-        _send(_answer(run, program, replace(settings, observe=observe)), replies)
-        del program  # an idle worker should not hold the data
+        job, is_observed = requests.get()
+        _send(_answer(partial(job, partial(_send, stream=replies)) if is_observed else job), replies)
+        del job  # an idle worker should not hold the data
 
 
-def _answer(run: Run, program: ConeProgram, settings: Settings) -> _Reply:
+def _answer(job: _Job) -> _Reply:
     try:
-        return run(program, settings)
+        return (job(),)
     except MemoryError:
         return MemoryError()
-    except (ValueError, ArithmeticError):  # a breakdown, or a factor too large for C++ or NumPy to index
-        return Claim("inaccurate")
     except Exception as failure:  # such as a missing licence
         return f"{type(failure).__name__}: {failure}"

@@ -12,6 +12,7 @@ from optdsl.solvers.choice import candidates
 from tests.solvers.programs import assert_direction, assert_farkas, assert_kkt, every_cone, planted, program
 
 NAMES = ["auto", "barrier", "clarabel", "highs", "osqp", "piqp", "scs", "smo"] + ["ecos"] * bool(find_spec("ecos"))
+WITHOUT_CERTIFICATES = ["piqp"]  # which may not even notice that there is no optimum
 
 OPTIMAL = {
     "lp": planted(Cones(2, 8)),
@@ -75,7 +76,7 @@ def test_an_optimum_meets_the_kkt_conditions(solver, case, capfd):
 @pytest.mark.parametrize(("solver", "made"), list(pairs(INFEASIBLE)))
 def test_infeasibility_comes_with_a_farkas_vector(solver, made):
     claim = solver.solve(made, Settings())
-    if solver.name == "piqp":  # it has no certificates, and does not always notice
+    if solver.name in WITHOUT_CERTIFICATES:
         assert claim.status in ("infeasible", "inaccurate")
     else:
         assert claim.status == "infeasible"
@@ -85,7 +86,7 @@ def test_infeasibility_comes_with_a_farkas_vector(solver, made):
 @pytest.mark.parametrize(("solver", "made"), list(pairs(UNBOUNDED)))
 def test_unboundedness_comes_with_a_direction(solver, made):
     claim = solver.solve(made, Settings())
-    if solver.name == "piqp":
+    if solver.name in WITHOUT_CERTIFICATES:
         assert claim.status in ("unbounded", "inaccurate")
     elif solver.name == "highs" and not made.P.is_zero:  # only its simplex method has rays
         assert (claim.status, claim.x) == ("unbounded", None)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from math import inf
 
 from optdsl.analysis.names import Names
+from optdsl.data.files import format_of
 from optdsl.diagnostics import error
 from optdsl.explain.duality.facts import Facts
 from optdsl.explain.duality.nodes import (
@@ -99,9 +100,7 @@ class Declarations:
                     self._observe(name)
                 elif value and not keys:
                     self._observe_axis(call("keys", name), Range(1, 0))
-                    if any(
-                        isinstance(part, tree.Text) and "svm" in part.value.rpartition(".")[2] for part in walk(value)
-                    ):
+                    if _format_read(value) == "libsvm":
                         self._libsvm(name)
             case tree.ParamDeclaration():
                 self._parameter(statement)
@@ -201,3 +200,11 @@ class Declarations:
 
 def _is_same(one: IndexSet, other: IndexSet) -> bool:
     return isinstance(one, Range) == isinstance(other, Range) and one.members() == other.members()
+
+
+def _format_read(value: Expr) -> str | None:
+    """Of `read("file", ...)`."""
+    if not (isinstance(value, tree.Call) and value.arguments and isinstance(file := value.arguments[0], tree.Text)):
+        return None
+    named = (own.value for key, own in value.options if key.name == "format" and isinstance(own, tree.Text))
+    return format_of(file.value, next(named, None))

@@ -13,11 +13,10 @@ import numpy as np
 import sympy
 
 from optdsl.arrays import Floats
-from optdsl.conic.program import Claim, Settings
 from optdsl.diagnostics import error
 from optdsl.explain.kkt.algebraic import Algebraic, Scalar, spell
 from optdsl.explain.kkt.equations import Unsettled, sign, solutions, tidy
-from optdsl.solvers.worker import solve_in_worker
+from optdsl.solvers.worker import run_in_worker
 
 T = TypeVar("T")
 
@@ -94,16 +93,10 @@ def _until(deadline: float, job: Callable[[], T]) -> T | None:
     """SymPy cannot be interrupted, so it runs in a process that is killed at the deadline."""
     if time.monotonic() >= deadline:
         return None
-    reply: Any = solve_in_worker(partial(_run, job), None, Settings(deadline=deadline))  # type: ignore[arg-type]
-    if not isinstance(reply, Claim):
-        return reply[0]  # type: ignore[no-any-return]
-    if reply.status == "limit":
-        return None
-    raise error("solver", "the process that runs SymPy stopped", hint="it may have run out of memory")
-
-
-def _run(job: Callable[[], Any], *_: object) -> Any:
-    return [job()]
+    reply = run_in_worker(job, deadline)
+    if reply is None and time.monotonic() < deadline:
+        raise error("solver", "the process that runs SymPy stopped", hint="it may have run out of memory")
+    return reply
 
 
 def _subsets(constraints: Sequence[Scalar]) -> Iterator[tuple[Scalar, ...]]:

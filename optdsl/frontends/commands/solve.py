@@ -52,6 +52,6 @@ def _solve(job: Job, options: argparse.Namespace) -> Result:
     senses = [statement.sense for statement in job.model.tree.statements if isinstance(statement, tree.Objective)]
     with nullcontext(tracer(-1.0 if "maximize" in senses else 1.0)) if options.trace else status_line() as observe:
         result = job.model.solve(job.data, options.solver, options.tol, options.time_limit, observe or False)
-    if options.trace and result.solver not in ("barrier", "smo"):
+    if options.trace and result.solver not in ("active", "barrier", "smo"):
         print(f"{result.solver} does not report its iterations; `--solver barrier` does", file=sys.stderr)
     return result
