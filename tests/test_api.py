@@ -136,3 +136,20 @@ def test_a_small_model_loads_neither_scipy_nor_cvxpy():
 
 def test_the_package_docstring_runs():
     assert doctest.testmod(optdsl) == (0, 2)
+
+
+@pytest.mark.parametrize("noise", [1.0, 1e-3, 1e-9, 0.0])
+def test_a_norm_of_tall_data_is_shortened_unless_the_fit_is_close(noise):
+    target = X @ np.arange(20.0) + 3 + noise * y
+    design, data = np.column_stack([X, np.ones(120)]), {"X": X, "y": target}
+    best = np.linalg.lstsq(design, target)[0]
+    least = np.linalg.norm(design @ best - target)
+    for text, value in (
+        ("minimize ||X*w + b - y||", least),
+        ("var t; minimize t subject to ||X*w + b - y||^2 <= t", least**2),
+    ):
+        result = optdsl.solve(HEAD + text, data)
+        assert (len(result.lowered.program.b) < 30) == (noise == 1)
+        assert result.status == "optimal"
+        assert result.objective == pytest.approx(value, rel=1e-6, abs=1e-9)
+        assert np.asarray(result["w"]) == pytest.approx(best[:20], abs=1e-5)

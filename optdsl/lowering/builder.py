@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from optdsl.affine.affine import Affine, Entries, stacked, uniform
+from optdsl.affine.gram import shortened
 from optdsl.affine.linear import linear_node
 from optdsl.arrays import Floats, Ints, Shape
 from optdsl.conic.packing import packed_size, triangle
@@ -122,7 +123,11 @@ class ConeBuilder:
         self.state(NONNEGATIVE, finite_inequalities(self.lower(-e))[0])
 
     def second_order(self, t: Operand, u: Expression) -> None:
-        self._require(("second_order", u.shape[-1] + 1), column(t), u)
+        if prod(u.shape[:-1]) == column(t).size == 1:
+            members = stacked([self.lower(column(t)), shortened(self.lower(u))])
+            self.state(("second_order", members.size), members.scaled(_MINUS))
+        else:
+            self._require(("second_order", u.shape[-1] + 1), column(t), u)
 
     def exponential(self, a: Operand, b: Operand, c: Operand) -> None:
         self._require(("exponential", 3), column(a), column(b), column(c))
@@ -151,7 +156,8 @@ class ConeBuilder:
         by_length: defaultdict[int, list[tuple[Ints, Affine]]] = defaultdict(list)
         for bound, x, _, factor in squares:
             u = matvec(factor(), x) if factor else x
-            by_length[u.shape[-1] + 2].append((self.columns_of(bound), self.lower(u)))
+            root = shortened(self.lower(u)) if bound.size == 1 else self.lower(u)
+            by_length[(root.size if bound.size == 1 else u.shape[-1]) + 2].append((self.columns_of(bound), root))
         for length, group in by_length.items():
             t = np.concatenate([columns for columns, _ in group])
             rows = np.arange(len(t) * length).reshape(-1, length)

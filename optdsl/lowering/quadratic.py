@@ -7,15 +7,14 @@ from collections.abc import Callable
 import numpy as np
 
 from optdsl.affine.affine import Affine, Entries, with_blocks
-from optdsl.arrays import Floats, Ints, grid, join
+from optdsl.affine.gram import gram
+from optdsl.arrays import Floats, Ints, join
 from optdsl.conic.matrix import SMALLEST_BLOCK, DenseBlock, KernelBlock
 from optdsl.model.constants import KernelConstant, SparseConstant
 from optdsl.model.expression import Constant
 
 # Multiplying squares out pays while it makes at most this many entries from each coefficient.
-_SPARSE_FILL, _DENSE_FILL = 2, 4
-# E'E has the square of E's condition number, so it is formed only if its pivots stay above this share of the diagonal.
-_SMALLEST_PIVOT = 1e-7
+_SPARSE_FILL = 2
 
 
 class Quadratic:
@@ -55,24 +54,10 @@ class Quadratic:
         return True
 
     def _add_gram_matrix(self, e: Affine, weights: Floats) -> bool:
-        """For tall dense data: one `syrk`, and the rows never reach the solver."""
-        rows, columns, values = e.entries()
-        used = np.unique(np.concatenate([columns, *(block.columns for block in e.blocks)]))
-        stored = len(values) + sum(block.values.size for block in e.blocks)
-        if not 0 < len(used) <= e.size or e.size * len(used) > _DENSE_FILL * stored:
-            return False
-        E = np.zeros((e.size, len(used)))
-        for block in e.blocks:
-            E[grid(block.rows, used.searchsorted(block.columns))] += block.values
-        np.add.at(E, (rows, used.searchsorted(columns)), values)
-        roots = np.sqrt(2 * weights)
-        E *= roots[:, None]
-        gram = E.T @ E
-        if not _is_well_conditioned(gram):
-            return False
-        self._add_dense(used, gram)
-        self._add_offset(e.constant, weights, used, (roots * e.constant) @ E / 2)
-        return True
+        if found := gram(e, np.sqrt(2 * weights)):
+            self._add_dense(found.columns, found.matrix)
+            self._add_offset(e.constant, weights, found.columns, found.cross / 2)
+        return found is not None
 
     def _add_dense(self, columns: Ints, matrix: Floats) -> None:
         placed = with_blocks(np.zeros(0), [], [DenseBlock(columns, columns, matrix)])
@@ -95,11 +80,3 @@ class Quadratic:
             scaled = matrix.value.reshape(e.size, e.size) * values
             scaled *= values[:, None]
             self._add_dense(columns, scaled)
-
-
-def _is_well_conditioned(gram: Floats) -> bool:
-    try:
-        pivots = np.linalg.cholesky(gram).diagonal() ** 2
-    except np.linalg.LinAlgError:
-        return False
-    return bool((pivots > _SMALLEST_PIVOT * gram.diagonal()).all())
