@@ -1,5 +1,6 @@
 """The array types used throughout, and the index arithmetic that replaces loops."""
 
+from itertools import pairwise, product
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,6 +12,8 @@ Bools: TypeAlias = NDArray[np.bool_]
 Shape: TypeAlias = tuple[int, ...]
 # A SciPy sparse array. SciPy is slow to import, so its types are not named.
 Sparse: TypeAlias = Any
+
+_FEW_RUNS = 4
 
 
 def concatenated_ranges(starts: Ints, counts: Ints) -> Ints:
@@ -63,9 +66,20 @@ def as_slice(index: Ints) -> Ints | slice:
     return index
 
 
-def grid(rows: Ints, columns: Ints) -> tuple[Ints | slice, Ints | slice]:
-    """The index of a submatrix."""
-    down, across = as_slice(rows), as_slice(columns)
-    if isinstance(down, slice) or isinstance(across, slice):
-        return down, across
-    return rows[:, None], columns
+def add_block(matrix: Floats, rows: Ints, columns: Ints, values: Floats) -> None:
+    """Adds to a submatrix. A few runs of consecutive indices are many times quicker as slices."""
+    down, across = _runs(rows), _runs(columns)
+    if down and across:
+        for (own_rows, top), (own_columns, left) in product(down, across):
+            part = values[own_rows, own_columns]
+            matrix[top : top + len(part), left : left + part.shape[1]] += part
+    else:
+        matrix[rows[:, None], columns] += values
+
+
+def _runs(index: Ints) -> list[tuple[slice, int]] | None:
+    """The place of each run and its first index; None if there are many."""
+    starts = [0, *((index[1:] - index[:-1] != 1).nonzero()[0][:_FEW_RUNS] + 1).tolist(), len(index)]
+    if not len(index) or len(starts) > _FEW_RUNS + 1:
+        return None
+    return [(slice(start, stop), int(index[start])) for start, stop in pairwise(starts)]

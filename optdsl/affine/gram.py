@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from optdsl.affine.affine import Affine, with_blocks
-from optdsl.arrays import Floats, Ints, grid
+from optdsl.arrays import Floats, Ints, add_block
 from optdsl.conic.matrix import DenseBlock
 
 _DENSE_FILL = 4  # the most entries of the dense matrix for each coefficient
@@ -33,7 +33,7 @@ def gram(e: Affine, roots: Floats | None = None, tallness: int = 1) -> Gram | No
         return None
     E, constant = np.zeros((e.size, len(used))), e.constant
     for block in e.blocks:
-        E[grid(block.rows, used.searchsorted(block.columns))] += block.values
+        add_block(E, block.rows, used.searchsorted(block.columns), block.values)
     np.add.at(E, (rows, used.searchsorted(columns)), values)
     if roots is not None:
         E *= roots[:, None]

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from optdsl.arrays import Floats, Ints, Sparse, grid, join, sum_by
+from optdsl.arrays import Floats, Ints, Sparse, add_block, join, sum_by
 from optdsl.conic.kernel import Kernel
 
 # BLAS on a whole block beats sparse code on its nonzeros down to about this share of them.
@@ -18,7 +18,7 @@ SMALLEST_BLOCK = 2000  # entries, below which a block gains nothing from BLAS
 _ROUNDING = 4 * np.finfo(float).eps
 _ENTRIES_PER_STRIP = 1 << 16
 _COUNTING_SORT = 200_000  # entries, from which SciPy's sort repays its import and overhead
-_REMEMBERED_NUMBERS, _REMEMBERED_KEYS = 20_000, 64
+_REMEMBERED = 20_000  # numbers
 T = TypeVar("T")
 
 
@@ -105,16 +105,14 @@ class Matrix:
         rows, columns = entries.row.astype(np.int64), entries.col.astype(np.int64)
         return Matrix.assemble(entries.shape, rows, columns, entries.data.astype(np.float64))
 
-    def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """What `compute` gave for this key, if the matrix is small: a model keeps its matrices between solves."""
-        if self.blocks or self.kernels or len(self.values) + sum(self.shape) > _REMEMBERED_NUMBERS:
+    def remember(self, topic: str, key: object, compute: Callable[[], T]) -> T:
+        """What `compute` gave last time, if the key is the same and the matrix small: a model keeps its matrices."""
+        if self.blocks or self.kernels or len(self.values) + sum(self.shape) > _REMEMBERED:
             return compute()
         memory = self.__dict__.setdefault("memory", {})
-        if (found := memory.get(key)) is None:
-            if len(memory) >= _REMEMBERED_KEYS:
-                memory.clear()
-            found = memory[key] = (compute(),)
-        return cast(T, found[0])
+        if (last := memory.get(topic)) is None or last[0] != key:
+            last = memory[topic] = key, compute()
+        return cast(T, last[1])
 
     @property
     def is_zero(self) -> bool:
@@ -167,7 +165,7 @@ class Matrix:
         array = np.zeros(self.shape)
         array[self.rows, self.columns] = self.values
         for rows, columns, values in self.with_kernels_stored().blocks:
-            array[grid(rows, columns)] += values
+            add_block(array, rows, columns, values)
         return array
 
     @cached_property

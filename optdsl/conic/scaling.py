@@ -62,7 +62,7 @@ def rescale(program: ConeProgram, rows: Floats, columns: Floats, objective: floa
 
 def _scaled(matrix: Matrix, left: Floats, right: Floats) -> Matrix:
     """A small matrix that returns in the same units gives the same object, with all that is cached on it."""
-    return matrix.remember((left.tobytes(), right.tobytes()), lambda: matrix.scaled(left, right))
+    return matrix.remember("scaled", (left.tobytes(), right.tobytes()), lambda: matrix.scaled(left, right))
 
 
 def unscaled(program: ConeProgram) -> Scaled:
@@ -79,7 +79,7 @@ def equilibrate(program: ConeProgram) -> Scaled:
     """
     sides = np.ldexp(np.sign(program.b) * _MANTISSA, np.frexp(program.b)[1])
     key = program.P, program.cones, program.q.tobytes(), sides.tobytes(), program.integers.tobytes()
-    units = program.A.remember(key, lambda: _units(replace(program, b=sides)))
+    units = program.A.remember("units", key, lambda: _units(replace(program, b=sides)))
     if units is None:
         return unscaled(program)
     scaled = rescale(program, *units)
@@ -93,19 +93,20 @@ def _units(program: ConeProgram) -> tuple[Floats, Floats, float] | None:
     A, curvatures = _sketch(program.A), np.abs(program.P.diagonal())
     if _near_one(np.concatenate([A.values, program.b, program.q, curvatures])):
         return None
-    if program.A.remember("is balanced", lambda: _is_balanced(A)):
+    if program.A.remember("is balanced", None, lambda: _is_balanced(A)):
         rows, columns = np.ones(len(program.b)), np.ones(len(program.q))
     else:
         columns = _without_steep(program, _fitted_columns(program, A, curvatures), curvatures)
         rows = row_factors(program, A, columns)
     if not len(program.integers):
         size = _typical(_telling_sides(program, rows * program.b))
-        if not program.b.any() and curvatures.any() and program.q.any():
+        if not np.count_nonzero(program.b) and curvatures.any() and program.q.any():
             size = _typical(columns * program.q) / _typical(columns**2 * curvatures)
         rows, columns = rows / size, columns * size
         limits = program.cones.layout.nonnegative
-        rows[limits] /= power_of_two(np.maximum(rows[limits] * program.b[limits] / _FAR, 1))
-    return rows, columns, objective_factor(program, columns)
+        if largest(excess := rows[limits] * program.b[limits] / _FAR) > 1:
+            rows[limits] /= power_of_two(np.maximum(excess, 1))
+    return rows, columns, _objective_factor(program.q, curvatures, columns)
 
 
 def row_factors(program: ConeProgram, A: Matrix, columns: Floats) -> Floats:
@@ -118,7 +119,11 @@ def row_factors(program: ConeProgram, A: Matrix, columns: Floats) -> Floats:
 
 
 def objective_factor(program: ConeProgram, columns: Floats) -> float:
-    return 1 / _typical(np.maximum(np.abs(program.q) * columns, program.P.diagonal() * columns**2))
+    return _objective_factor(program.q, program.P.diagonal(), columns)
+
+
+def _objective_factor(costs: Floats, curvatures: Floats, columns: Floats) -> float:
+    return 1 / _typical(np.maximum(np.abs(costs) * columns, curvatures * columns**2))
 
 
 def power_of_two(sizes: Floats) -> Floats:
@@ -143,15 +148,15 @@ def _is_balanced(A: Matrix) -> bool:
 def _typical(values: Floats) -> float:
     """A power of two near the geometric mean of the values other than 0; 1 if that is close enough."""
     bits = np.log2(np.abs(values[np.isfinite(values) & (values != 0)]))
-    mean = round(bits.sum() / max(len(bits), 1))
+    mean = round(np.add.reduce(bits) / max(len(bits), 1))
     return 2.0 ** max(-_MOST_BITS, min(mean, _MOST_BITS)) if abs(mean) > 3 else 1.0
 
 
 def _telling_sides(program: ConeProgram, b: Floats) -> Floats:
     """The right-hand sides that tell how large x is. A row that excludes x = 0 does; a far limit may not."""
-    is_limit = np.zeros(len(b), bool)
-    is_limit[program.cones.layout.nonnegative] = b[program.cones.layout.nonnegative] > 0
-    forced = np.abs(b[~is_limit]).max(initial=0) or b[is_limit].min(initial=np.inf)
+    is_limit = b > 0
+    is_limit[: program.cones.zero] = is_limit[program.cones.linear :] = False
+    forced = largest(b[~is_limit]) or b[is_limit].min(initial=np.inf)
     return b.compress(b <= _FAR * forced)
 
 

@@ -14,7 +14,7 @@ from optdsl.verify.faces import inactive
 from optdsl.verify.newton import is_small, newton
 from optdsl.verify.sizes import NOISE
 
-_SOLVER_NOISE, _ROUNDING = 1e-8, 1e-11
+_SOLVER_NOISE, _ROUNDING = 1e-8, 1e-10
 
 
 class Version(NamedTuple):

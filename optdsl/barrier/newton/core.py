@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from optdsl.arrays import Floats, Ints, Sparse, as_slice, grid
+from optdsl.arrays import Floats, Ints, Sparse, add_block, as_slice
 from optdsl.barrier.newton import costs
 from optdsl.barrier.newton.dense import Gram, runs, strips
 from optdsl.barrier.newton.ports import Lifted
@@ -41,7 +41,7 @@ class Core:
         ]
         self._grams = [Gram(data) for _, _, data in self._ported]
         self._direct = [(place[rows], place[columns], data) for rows, columns, data in lifted.direct]
-        self._patches = [grid(place[rows], place[columns]) for rows, columns in lifted.graph.patches]
+        self._patches = [(place[rows], place[columns]) for rows, columns in lifted.graph.patches]
         self._gathers = [as_slice(columns) for _, columns, _ in self._ported]
         first, second = np.minimum(first, second), np.maximum(first, second)
         inside = second < self.order
@@ -82,14 +82,14 @@ class Core:
         matrix[first, second] = matrix[second, first] = entries[slots]
         np.fill_diagonal(matrix, diagonal[: self.order])
         for index, patch in zip(self._patches, patches, strict=True):
-            matrix[index] += patch
+            add_block(matrix, *index, patch)
         for rows, columns, data in self._direct:
             _add_mirrored(matrix, rows, columns, data)
         for (ports, columns, _), gram_of in zip(self._ported, self._grams, strict=True):
             # A port's diagonal has the sign of its columns, unless cancellation has left only rounding error.
             sign = self._signs[columns[0]]
             gram = gram_of(np.maximum(sign * diagonal[ports], 0))
-            matrix[grid(columns, columns)] += gram if sign > 0 else -gram
+            add_block(matrix, columns, columns, gram if sign > 0 else -gram)
         for left, right, link, slots in self._links:
             link.data = entries[slots]
             half = _times(link, right.data)
@@ -146,5 +146,5 @@ def _times(sparse: Sparse, dense: Floats | None) -> Floats:
 
 
 def _add_mirrored(matrix: Floats, rows: Ints, columns: Ints, values: Floats) -> None:
-    matrix[grid(rows, columns)] += values
-    matrix[grid(columns, rows)] += values.T
+    add_block(matrix, rows, columns, values)
+    add_block(matrix, columns, rows, values.T)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from optdsl.arrays import Bools, Floats, Ints, Sparse, grid
+from optdsl.arrays import Bools, Floats, Ints, Sparse, as_slice
 from optdsl.barrier.newton.congruence import ConstraintMatrices, congruent, used_columns
 from optdsl.barrier.newton.graph import Graph, Solve, Values
 from optdsl.conic.matrix import DenseBlock
@@ -159,4 +159,4 @@ def _renumbered(block: DenseBlock, row_numbers: Ints, column_numbers: Ints) -> D
     """Without the rows and columns whose new number is -1."""
     rows, columns = row_numbers[block.rows], column_numbers[block.columns]
     down, across = np.flatnonzero(rows >= 0), np.flatnonzero(columns >= 0)
-    return DenseBlock(rows[down], columns[across], block.values[grid(down, across)])
+    return DenseBlock(rows[down], columns[across], block.values[as_slice(down)][:, as_slice(across)])
