@@ -94,6 +94,8 @@ class Model:
     def __str__(self) -> str:
         return self.text
 
+    __repr__ = __str__
+
     def names(self, data: Data = None) -> Names:
         """Checks the names of the model, given those of the data."""
         supplied = frozenset(self.inputs.data).union(data or ())

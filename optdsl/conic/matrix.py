@@ -133,13 +133,17 @@ class Matrix:
         rows, columns, values = map(np.concatenate, zip(*parts, strict=True))
         return Matrix.assemble(self.shape, rows, columns, values)
 
+    @property
+    def starts(self) -> Ints:
+        """Where the entries of each column start, and where the last ends."""
+        return self.columns.searchsorted(np.arange(self.shape[1] + 1))
+
     def to_scipy(self) -> Sparse:
         """A CSC array."""
         from scipy.sparse import csc_array
 
         flat = self.flattened
-        starts = flat.columns.searchsorted(np.arange(self.shape[1] + 1))
-        return csc_array((flat.values, flat.rows, starts), shape=self.shape)
+        return csc_array((flat.values, flat.rows, flat.starts), shape=self.shape)
 
     def __matmul__(self, x: Floats) -> Floats:
         product = sum_by(self.rows, self.values * x[self.columns], self.shape[0])

@@ -46,7 +46,7 @@ def stages(program: ConeProgram) -> Ints | None:
         across[rows] += len(columns)
         down[columns] += len(rows)
     across = across[across > 1]
-    if across.sum() < _STAGED_ENTRIES or (typical := across.mean()) < _LEAST_STAGE:
+    if program.P.kernels or across.sum() < _STAGED_ENTRIES or (typical := across.mean()) < _LEAST_STAGE:
         return None
     if _FEWEST_STAGES * across.max() > len(down) or _FEWEST_STAGES * down.max() > len(across):
         return None

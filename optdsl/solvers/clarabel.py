@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import clarabel
 import numpy as np
 
-from optdsl.arrays import Floats, Ints, Shape
+from optdsl.arrays import Shape
+from optdsl.conic.matrix import Matrix
 from optdsl.conic.program import Claim, ConeProgram, Cones, Settings, Status
 from optdsl.solvers.solver import TINY_SIZE, seconds_left, size, target
 
@@ -58,9 +59,9 @@ def solve(program: ConeProgram, settings: Settings) -> Claim:
     upper = P.rows <= P.columns
     try:
         solution = clarabel.DefaultSolver(
-            _columns(P.shape, P.rows[upper], P.columns[upper], P.values[upper]),
+            _columns(Matrix(P.shape, P.rows[upper], P.columns[upper], P.values[upper])),
             program.q.tolist(),
-            _columns(A.shape, A.rows, A.columns, A.values),
+            _columns(A),
             program.b.tolist(),
             _cones(program.cones),
             chosen,
@@ -76,8 +77,8 @@ def solve(program: ConeProgram, settings: Settings) -> Claim:
     return Claim(status, x, z, solution.iterations)
 
 
-def _columns(shape: Shape, rows: Ints, columns: Ints, values: Floats) -> _Columns:
-    return _Columns(shape, values.tolist(), rows.tolist(), columns.searchsorted(np.arange(shape[1] + 1)).tolist())
+def _columns(matrix: Matrix) -> _Columns:
+    return _Columns(matrix.shape, matrix.values.tolist(), matrix.rows.tolist(), matrix.starts.tolist())
 
 
 def _cones(cones: Cones) -> list[Any]:

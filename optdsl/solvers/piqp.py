@@ -50,13 +50,7 @@ def _solve(program: ConeProgram, settings: Settings, by_stages: bool) -> Claim:
     matrices = program.P, A.select_rows(np.arange(equalities)), A.select_rows(above)
     is_dense = not by_stages and _suits_dense(*matrices)
     P, E, G = (np.asfortranarray(matrix.dense()) if is_dense else _columns(matrix.flattened) for matrix in matrices)
-    solver = piqp.DenseSolver() if is_dense else piqp.SparseSolver()
-    if by_stages:
-        solver.settings.kkt_solver = piqp.KKTSolver.sparse_multistage
-    solver.settings.tau = _BOLDER
-    solver.settings.eps_abs, solver.settings.eps_rel = target(settings), target(settings) / 10
-    gap = max((_SHARPER_BY_STAGES if by_stages else _SHARPER) * target(settings), _LEAST_GAP)
-    solver.settings.eps_duality_gap_abs, solver.settings.eps_duality_gap_rel = gap, gap / 10
+    solver = _configured(is_dense, by_stages, target(settings))
     start = time.perf_counter()
     ranges = np.where(below >= 0, -b[below], -np.inf), b[above]
     solver.setup(P, program.q, E, b[:equalities], G, *ranges, bounds.lower.value, bounds.upper.value)
@@ -78,6 +72,17 @@ def _solve(program: ConeProgram, settings: Settings, by_stages: bool) -> Claim:
     return Claim(status, np.array(result.x), z, result.info.iter)
 
 
+def _configured(is_dense: bool, by_stages: bool, tolerance: float) -> Any:
+    solver = piqp.DenseSolver() if is_dense else piqp.SparseSolver()
+    if by_stages:
+        solver.settings.kkt_solver = piqp.KKTSolver.sparse_multistage
+    solver.settings.tau = _BOLDER
+    solver.settings.eps_abs, solver.settings.eps_rel = tolerance, tolerance / 10
+    gap = max((_SHARPER_BY_STAGES if by_stages else _SHARPER) * tolerance, _LEAST_GAP)
+    solver.settings.eps_duality_gap_abs, solver.settings.eps_duality_gap_rel = gap, gap / 10
+    return solver
+
+
 def _suits_dense(P: Matrix, E: Matrix, G: Matrix) -> bool:
     """The dense back end forms P + E'E + G'DG, which is full anyway once a tenth of the entries are there."""
     variables, rows = P.shape[0], P.shape[0] + E.shape[0] + G.shape[0]
@@ -87,8 +92,7 @@ def _suits_dense(P: Matrix, E: Matrix, G: Matrix) -> bool:
 def _columns(matrix: Matrix) -> Any:
     from scipy.sparse import csc_matrix
 
-    starts = matrix.columns.searchsorted(np.arange(matrix.shape[1] + 1)).astype(np.int32)
-    return csc_matrix((matrix.values, matrix.rows.astype(np.int32), starts), shape=matrix.shape)
+    return csc_matrix((matrix.values, matrix.rows.astype(np.int32), matrix.starts.astype(np.int32)), shape=matrix.shape)
 
 
 def _affordable_iterations(solver: Any, settings: Settings, setup_seconds: float) -> int:

@@ -16,9 +16,10 @@ import sys
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
+from math import inf
 from queue import SimpleQueue
 from typing import IO, TypeAlias, TypeVar, cast
 
@@ -36,18 +37,20 @@ _GRACE_SECONDS = 0.5
 _START = "import sys; sys.path[:] = sys.argv[1:]; from optdsl.solvers.worker import serve; serve()"
 
 
-class _Worker:
-    def __init__(self) -> None:
+class Worker:
+    def __init__(self, environment: Mapping[str, str] | None = None) -> None:
         self.process = subprocess.Popen(
             [sys.executable, "-c", _START, *map(str, sys.path)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
+            env=environment,
         )
         self.requests = cast(IO[bytes], self.process.stdin)
         self.replies = cast(IO[bytes], self.process.stdout)
 
-    def ask(self, job: _Job, deadline: float, observe: _Observer | None) -> _Reply:
+    def ask(self, job: _Job, deadline: float = inf, observe: _Observer | None = None) -> _Reply:
+        """Raises `ChildProcessError` if the process is killed at the deadline, or dies."""
         patience = deadline + _GRACE_SECONDS - time.monotonic()
         timer = threading.Timer(patience, self.process.kill)
         try:
@@ -58,6 +61,8 @@ class _Worker:
                 assert observe
                 observe(reply)
             return cast(_Reply, reply)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            raise ChildProcessError from None
         finally:
             timer.cancel()
 
@@ -70,7 +75,7 @@ class _Worker:
 
 
 # By process id, so that a forked process leaves its parent's workers alone.
-_idle: defaultdict[int, list[_Worker]] = defaultdict(list)
+_idle: defaultdict[int, list[Worker]] = defaultdict(list)
 
 
 def solve_in_worker(run: Run, program: ConeProgram, settings: Settings) -> Claim:
@@ -96,7 +101,7 @@ def run_in_worker(job: Callable[..., T], deadline: float, observe: _Observer | N
     worker = _available_worker()
     try:
         reply = worker.ask(job, deadline, observe)
-    except (EOFError, OSError, pickle.UnpicklingError):
+    except ChildProcessError:
         worker.stop()
         return None
     except BaseException:
@@ -113,12 +118,12 @@ def run_in_worker(job: Callable[..., T], deadline: float, observe: _Observer | N
     return cast(T, reply[0])
 
 
-def _available_worker() -> _Worker:
+def _available_worker() -> Worker:
     while True:
         try:
             worker = _idle[os.getpid()].pop()
         except IndexError:
-            return _Worker()
+            return Worker()
         if worker.process.poll() is None:
             return worker
         worker.stop()

@@ -7,19 +7,16 @@ wait for running solves at Ctrl-C.
 from __future__ import annotations
 
 import os
-import pickle
-import signal
-import subprocess
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
-from optdsl.sweeps.task import hold
+from optdsl.solvers.worker import Worker
+from optdsl.sweeps.task import work
 
-_START = "import sys; sys.path[:] = sys.argv[1:]; from optdsl.sweeps.processes import serve; serve()"
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
@@ -28,52 +25,41 @@ class _Processes(Executor):
 
     def __init__(self, jobs: int, key: str, pickled: bytes) -> None:
         self._threads, self._own = ThreadPoolExecutor(jobs), threading.local()
-        self._greeting = key, pickled
+        self._greeting = partial(work, key, [], pickled)
         self._environment = dict.fromkeys(_THREAD_COUNTS, str(max((os.cpu_count() or 1) // jobs, 1))) | os.environ
-        self._started: list[subprocess.Popen[bytes]] = []
+        self._started: list[Worker] = []
         self._lock, self._is_open = threading.Lock(), True
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        return self._threads.submit(self._call, pickle.dumps((fn, args)))
+        return self._threads.submit(self._call, partial(fn, *args, **kwargs))
 
-    def _call(self, request: bytes) -> Any:
-        with suppress(EOFError, OSError, pickle.UnpicklingError):
-            return self._ask(request)
-        try:  # the point may be innocent, as when the system kills a process for memory that others took
-            return self._ask(request)
-        except (EOFError, OSError, pickle.UnpicklingError):
-            raise ChildProcessError("the worker died twice on this point") from None
+    def _call(self, job: Callable[[], Any]) -> Any:
+        # The point may be innocent the first time, as when the system kills a process for memory that others took.
+        for _ in range(2):
+            with suppress(ChildProcessError):
+                worker, self._own.worker = getattr(self._own, "worker", None) or self._start(), None
+                reply, self._own.worker = worker.ask(job), worker
+                if not isinstance(reply, tuple):
+                    raise RuntimeError(reply)
+                return reply[0]
+        raise ChildProcessError("the worker died twice on this point")
 
-    def _ask(self, request: bytes) -> Any:
-        process, self._own.process = getattr(self._own, "process", None) or self._start(), None
-        assert process.stdin and process.stdout
-        process.stdin.write(request)
-        process.stdin.flush()
-        reply, self._own.process = pickle.load(process.stdout), process
-        return reply
-
-    def _start(self) -> subprocess.Popen[bytes]:
+    def _start(self) -> Worker:
         with self._lock:
             if not self._is_open:
                 raise ChildProcessError
-            command, pipe = [sys.executable, "-c", _START, *map(str, sys.path)], subprocess.PIPE
-            process = subprocess.Popen(
-                command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=self._environment
-            )
-            self._started.append(process)
-        assert process.stdin
-        pickle.dump(self._greeting, process.stdin)
-        return process
+            self._started.append(worker := Worker(self._environment))
+        worker.ask(self._greeting)
+        return worker
 
     def kill(self) -> None:
         with self._lock:
             self._is_open = False
-        for process in self._started:
-            process.kill()
+        for worker in self._started:
+            worker.process.kill()
         self._threads.shutdown(cancel_futures=True)
-        for process in self._started:
-            with suppress(OSError), process:  # closes the pipes, where part of a request may be unsent
-                pass
+        for worker in self._started:
+            worker.stop()
 
 
 @contextmanager
@@ -83,15 +69,3 @@ def local_workers(jobs: int, key: str, pickled: bytes) -> Iterator[Executor]:
         yield processes
     finally:
         processes.kill()
-
-
-def serve() -> None:
-    """The worker's side: take the task, then answer calls until the pipe closes."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # a solver that prints must not write among the replies
-    hold(*pickle.load(sys.stdin.buffer))
-    while True:
-        function, arguments = pickle.load(sys.stdin.buffer)
-        pickle.dump(function(*arguments), replies)
-        replies.flush()

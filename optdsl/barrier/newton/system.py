@@ -51,8 +51,7 @@ class Operator:
     """A matrix prepared for many products."""
 
     def __init__(self, matrix: Matrix) -> None:
-        starts = matrix.columns.searchsorted(np.arange(matrix.shape[1] + 1))
-        self._transposed = csr_array((matrix.values, matrix.rows, starts), shape=matrix.shape[::-1])
+        self._transposed = csr_array((matrix.values, matrix.rows, matrix.starts), shape=matrix.shape[::-1])
         self._scattered = self._transposed.T
         # Each block, and those whose rows are multiples of its own, as the two sides of l <= Xw <= u are.
         self._families: list[tuple[DenseBlock, Ints | slice, list[tuple[Ints | slice, Floats | float]]]] = []
