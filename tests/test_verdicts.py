@@ -165,6 +165,13 @@ def test_what_is_only_approached_for_ever_gets_no_verdict(text):
     assert optdsl.solve(text, solver="barrier").status == "inaccurate"
 
 
+@pytest.mark.parametrize("function", ["exp(x)", "softplus(x)", "1e-9 exp(2x)"])
+def test_a_function_that_underflows_has_not_reached_zero(function):
+    text = f"minimize (y - 1)^2 subject to x == -800, {function} <= "
+    assert optdsl.solve(text + "0").status in ("inaccurate", "infeasible")
+    assert optdsl.solve(text + "y - 1").objective == pytest.approx(0, abs=1e-9)
+
+
 @pytest.mark.parametrize("seed", [2, 3, 8])
 def test_infeasibility_is_certified_though_the_objective_has_cones_of_its_own(seed):
     made = planted(seed, "exponential", digits=8, inner_digits=2)

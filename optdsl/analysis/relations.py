@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import TypeVar
+
 from optdsl.analysis.loops import Loop, enter
 from optdsl.analysis.scope import Scope, refusing_ragged
 from optdsl.atoms.symmetry import asymmetry
@@ -11,6 +14,7 @@ from optdsl.model.problem import Constraint, Relation
 from optdsl.model.value import Value, align, matched
 from optdsl.syntax import tree
 
+T = TypeVar("T")
 _RELATIONS: dict[str, Relation] = {"<=": "<=", ">=": ">=", "==": "==", "<<": "<<", ">>": ">>"}
 
 
@@ -36,13 +40,15 @@ def constraints_of(node: tree.Constraint, name: str, scope: Scope) -> list[Const
     with refusing_ragged(node.span):
         loop = enter(node.clause, scope)
         sides = [loop.inner.operand(operand) for operand in node.relation.operands]
+    return [relate(*part, loop, span) for part in links(name, sides, relations)]
+
+
+def links(name: str, sides: Sequence[T], relations: Sequence[Relation]) -> list[tuple[str, T, Relation, T]]:
+    """A relation by its name, or the two that a chain stands for."""
     if len(sides) == 2:
-        return [relate(name, sides[0], relations[0], sides[1], loop, span)]
+        return [(name, sides[0], relations[0], sides[1])]
     lower, middle, upper = sides if relations[0] == "<=" else sides[::-1]
-    return [
-        relate(f"{name}.lower", middle, ">=", lower, loop, span),
-        relate(f"{name}.upper", middle, "<=", upper, loop, span),
-    ]
+    return [(f"{name}.lower", middle, ">=", lower), (f"{name}.upper", middle, "<=", upper)]
 
 
 def relate(

@@ -16,34 +16,34 @@ def into_cone(cones: Cones, s: Floats, sizes: Floats) -> Floats:
     semidefinite one.
     """
     layout = cones.layout
-    inside = s.copy()
-    inside[layout.zero] = 0
-    np.maximum(s[layout.nonnegative], 0, out=inside[layout.nonnegative])
+    point = s.copy()
+    point[layout.zero] = 0
+    np.maximum(s[layout.nonnegative], 0, out=point[layout.nonnegative])
     for batch, rows in zip(cones.second_order, layout.second_order, strict=True):
-        _into_second_order(inside[rows].reshape(-1, batch.size))
+        _into_second_order(point[rows].reshape(-1, batch.size))
     if cones.exponential:
-        _into_exponential(inside[layout.exponential].reshape(-1, 3), sizes[layout.exponential].reshape(-1, 3))
+        _into_exponential(point[layout.exponential].reshape(-1, 3), sizes[layout.exponential].reshape(-1, 3))
     if len(cones.power):
-        _into_power(inside[layout.power].reshape(-1, 3), sizes[layout.power].reshape(-1, 3), cones.power)
+        _into_power(point[layout.power].reshape(-1, 3), sizes[layout.power].reshape(-1, 3), cones.power)
     for batch, rows in zip(cones.semidefinite, layout.semidefinite, strict=True):
-        _into_semidefinite(inside[rows].reshape(batch.number, -1), sizes[rows].reshape(batch.number, -1))
-    return inside
+        _into_semidefinite(point[rows].reshape(batch.number, -1), sizes[rows].reshape(batch.number, -1))
+    return point
 
 
 def into_dual_cone(cones: Cones, z: Floats) -> Floats:
     """A point of K* that differs little from z."""
     if cones.is_polyhedral:
         return np.concatenate([z[: cones.zero], np.maximum(z[cones.zero :], 0)])
-    inside = into_cone(cones, dual_as_primal(cones, z), np.ones(len(z)))
-    inside[: cones.zero] = z[: cones.zero]
+    point = into_cone(cones, dual_as_primal(cones, z), np.ones(len(z)))
+    point[: cones.zero] = z[: cones.zero]
     if cones.exponential:
-        a, b, _ = inside[cones.layout.exponential].reshape(-1, 3).T
+        a, b, _ = point[cones.layout.exponential].reshape(-1, 3).T
         a[:], b[:] = -b, -b - a
     if len(cones.power):
-        a, b, _ = inside[cones.layout.power].reshape(-1, 3).T
+        a, b, _ = point[cones.layout.power].reshape(-1, 3).T
         a *= cones.power
         b *= 1 - cones.power
-    return inside
+    return point
 
 
 def dual_as_primal(cones: Cones, z: Floats) -> Floats:
@@ -57,6 +57,19 @@ def dual_as_primal(cones: Cones, z: Floats) -> Floats:
     u /= cones.power
     v /= 1 - cones.power
     return image
+
+
+def inside(cones: Cones) -> Floats:
+    """A point inside each cone and its dual, and 0 for the equalities."""
+    return np.concatenate(
+        [
+            np.arange(cones.linear) >= cones.zero,
+            *(np.tile(np.arange(size) == 0, number) for size, number in cones.second_order),
+            np.tile([-1.0, 1.0, 1.0], cones.exponential),
+            np.tile([1.0, 1.0, 0.0], len(cones.power)),
+            *(np.tile(pack(np.eye(order)), number) for order, number in cones.semidefinite),
+        ]
+    )
 
 
 def congruent(cones: Cones, sizes: Floats) -> Floats:

@@ -165,6 +165,21 @@ class ConeProgram:
         rows = np.flatnonzero(kept[self.cones.cone_of_row])
         return replace(self, A=self.A.select_rows(rows), b=self.b[rows], cones=self.cones.select(kept)), rows
 
+    def with_inequalities(self, rows: Ints, columns: Ints, values: Floats, sides: Floats) -> ConeProgram:
+        """With Gx <= sides as the last nonnegative rows, for the G that has these entries."""
+        A, cones, count = self.A, self.cones, len(sides)
+        place = np.arange(len(self.b))
+        place[cones.linear :] += count
+        A = Matrix.assemble(
+            (A.shape[0] + count, A.shape[1]),
+            np.append(place[A.rows], cones.linear + rows),
+            np.append(A.columns, columns),
+            np.append(A.values, values),
+            tuple(block._replace(rows=place[block.rows]) for block in A.blocks),
+        )
+        b = np.insert(self.b, cones.linear, sides)
+        return replace(self, A=A, b=b, cones=replace(cones, nonnegative=cones.nonnegative + count))
+
     def without_objective(self) -> ConeProgram:
         return replace(self, P=Matrix.zero(self.P.shape), q=np.zeros(len(self.q)), constant=0.0)
 

@@ -8,21 +8,7 @@ import numpy as np
 
 from optdsl.arrays import Floats, Ints
 from optdsl.conic.matrix import Matrix
-from optdsl.conic.packing import pack
-from optdsl.conic.program import ConeProgram, Cones
-
-
-def inside(cones: Cones) -> Floats:
-    """A point inside each cone, and 0 for the equalities. Adding enough of it to b meets any inequality."""
-    return np.concatenate(
-        [
-            np.arange(cones.linear) >= cones.zero,
-            *(np.tile(np.arange(size) == 0, number) for size, number in cones.second_order),
-            np.tile([-1.0, 1.0, 1.0], cones.exponential),
-            np.tile([1.0, 1.0, 0.0], len(cones.power)),
-            *(np.tile(pack(np.eye(order)), number) for order, number in cones.semidefinite),
-        ]
-    )
+from optdsl.conic.program import ConeProgram
 
 
 def elastic(program: ConeProgram, rows: Ints, changes: Ints, values: Floats, least: Floats) -> ConeProgram:
@@ -30,23 +16,9 @@ def elastic(program: ConeProgram, rows: Ints, changes: Ints, values: Floats, lea
 
     They are the last columns, and their bounds the last nonnegative rows.
     """
-    A, cones, width, count = program.A, program.cones, len(program.q), len(least)
-    new = np.arange(count)
-
-    def moved(old: Ints) -> Ints:
-        return old + count * (old >= cones.linear)
-
-    return ConeProgram(
-        Matrix.zero((width + count, width + count)),
-        np.concatenate([np.zeros(width), np.ones(count)]),
-        Matrix.assemble(
-            (len(program.b) + count, width + count),
-            np.concatenate([moved(A.rows), moved(rows), cones.linear + new]),
-            np.concatenate([A.columns, width + changes, width + new]),
-            np.concatenate([A.values, -values, -np.ones(count)]),
-            tuple(block._replace(rows=moved(block.rows)) for block in A.blocks),
-        ),
-        np.insert(program.b, cones.linear, -least),
-        replace(cones, nonnegative=cones.nonnegative + count),
-        integers=program.integers,
-    )
+    A, width, count = program.A, len(program.q), len(least)
+    entries = np.append(A.rows, rows), np.append(A.columns, width + changes), np.append(A.values, -values)
+    A = Matrix.assemble((len(program.b), width + count), *entries, A.blocks)
+    costs = np.append(np.zeros(width), np.ones(count))
+    widened = replace(program, P=Matrix.zero((width + count,) * 2), q=costs, A=A, constant=0.0)
+    return widened.with_inequalities(np.arange(count), width + np.arange(count), -np.ones(count), -least)

@@ -8,8 +8,9 @@ import numpy as np
 
 from optdsl.arrays import Floats, Ints, sum_by
 from optdsl.conic.matrix import Matrix
+from optdsl.conic.membership import inside
 from optdsl.conic.program import ConeProgram, Cones, Settings
-from optdsl.explain.elastic import elastic, inside
+from optdsl.explain.elastic import elastic
 from optdsl.solvers.band import is_long
 from optdsl.verify.checked import solve_checked
 from optdsl.verify.outcome import Outcome

@@ -32,7 +32,7 @@ class Point:
             return self._known[expression]
         if expression.is_affine:  # it has no domain to leave
             return fold(expression, _plainly, self._known)
-        with np.errstate(all="ignore"):
+        with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
             return fold(expression, self._compute, self._known)
 
     def _compute(self, node: Expression, arguments: list[Floats]) -> Floats:

@@ -108,6 +108,8 @@ def _before_heading(line: Relation) -> ModelError:
         return misspelt
     if not isinstance(line.value, tree.Compare):
         hint = "start it with `minimize`, `maximize` or `show name =`; to continue a line, end it with an operator"
+        if line.span.source.text.endswith(".opt"):
+            hint = "this is the name of a file, where its text is expected; in Python, `optdsl.load(path)` reads one"
         return error("syntax", f"`{line.span.brief}` is not a statement", line.span, hint)
     hint, fixes = "put `subject to` before the first constraint", [f"subject to {line.span.text}"]
     if line.value.operators == ("==",) and isinstance(line.value.operands[0], tree.Name) and not line.name:

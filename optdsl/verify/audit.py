@@ -86,6 +86,8 @@ def _priced(lowered: Lowered, z: Floats | None) -> float:
 
 def _violation(constraint: Constraint, g: Floats, sizes: _Sizes) -> float:
     excesses: Floats = np.maximum(g, 0) if constraint.relation in ("<=", ">=") else np.abs(g)
+    if not constraint.g.is_affine and np.count_nonzero(g) < g.size and sizes.has_vanished(constraint.g):
+        return np.inf
     if not (worst := largest(excesses)):
         return 0.0
     if not isfinite(worst):
@@ -122,6 +124,15 @@ class _Sizes:
         step = _NUDGE * (np.abs(x) + floor * units)
         wave = generic(len(x))
         return [self._lowered.point(x + step * direction) for direction in (1 + wave / 2, np.sign(wave) + wave / 2)]
+
+    def has_vanished(self, expression: Expression) -> bool:
+        """Whether an entry is 0 only because it is too small to store, as exp(x) is at x = -800."""
+        try:
+            with np.errstate(under="raise"):
+                self._lowered.point(self._x)(expression)
+        except FloatingPointError:
+            return bool(((self.point(expression) == 0) & (self.of(expression) == 0)).any())
+        return False
 
     def of(self, expression: Expression, borrowing: bool = True) -> Floats:
         if borrowing not in self._nudged:

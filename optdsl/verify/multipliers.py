@@ -6,8 +6,7 @@ import numpy as np
 
 from optdsl.arrays import Bools, Floats, Ints, generic, largest
 from optdsl.conic.matrix import Matrix
-from optdsl.conic.membership import into_dual_cone
-from optdsl.conic.packing import pack
+from optdsl.conic.membership import inside, into_dual_cone
 from optdsl.conic.program import ConeProgram
 from optdsl.conic.scaling import Scaled, equilibrate
 from optdsl.solvers.solver import size
@@ -41,7 +40,7 @@ def multipliers_are_unique(program: ConeProgram, x: Floats, z: Floats, rows: Int
     program, x, z = scaled.program, scaled.scaled_x(x), scaled.scaled_z(z)
     cones, s = program.cones, program.b - program.A @ x
     # A push towards the inside of K* makes every tight constraint count as active, even with a multiplier of 0.
-    push = _TIGHT * max(largest(x), 1) * _interior_point(program)
+    push = _TIGHT * max(largest(x), 1) * inside(cones)
     try:
         for nudged in (z + push, z):
             T, weights, u = linearise(cones, s, nudged)
@@ -68,17 +67,6 @@ def runaway_notes(scaled: Scaled, outcome: Outcome) -> tuple[str, ...]:
         return () if outcome.status == "optimal" else (_NO_OPTIMUM,)
     has_grown = largest(z[program.cones.linear :]) > _RUNAWAY * largest(program.P @ x + program.q)
     return (NO_MULTIPLIERS,) if has_grown else ()
-
-
-def _interior_point(program: ConeProgram) -> Floats:
-    cones, layout = program.cones, program.cones.layout
-    point = np.zeros(len(program.b))
-    point[cones.starts[cones.zero :]] = 1
-    point[layout.exponential] = np.tile([-1, 0, 1], cones.exponential)
-    point[layout.power] = np.tile([1, 1, 0], len(cones.power))
-    for batch, rows in zip(cones.semidefinite, layout.semidefinite, strict=True):
-        point[rows] = np.tile(pack(np.eye(batch.size)), batch.number)
-    return point
 
 
 def _null_vector(program: ConeProgram, T: Matrix, is_weak: Bools) -> Floats:

@@ -113,18 +113,8 @@ def direction_program(program: ConeProgram) -> ConeProgram:
 
 def _with_row(program: ConeProgram, coefficients: Floats) -> ConeProgram:
     """With coefficients'x <= 1 as the last nonnegative row."""
-    A, cones, columns = program.A, program.cones, np.flatnonzero(coefficients)
-    place = np.arange(len(program.b))
-    place[cones.linear :] += 1
-    A = Matrix.assemble(
-        (A.shape[0] + 1, A.shape[1]),
-        np.append(place[A.rows], np.full(len(columns), cones.linear)),
-        np.append(A.columns, columns),
-        np.append(A.values, coefficients[columns]),
-        tuple(block._replace(rows=place[block.rows]) for block in A.blocks),
-    )
-    cones = replace(cones, nonnegative=cones.nonnegative + 1)
-    return replace(program, A=A, b=np.insert(program.b, program.cones.linear, 1), cones=cones)
+    columns = np.flatnonzero(coefficients)
+    return program.with_inequalities(0 * columns, columns, coefficients[columns], np.ones(1))
 
 
 def _versions(

@@ -8,6 +8,8 @@ import optdsl
 V = "var x[3]\nparam A[2, 3] = ones(2, 3)\n"
 MISTAKES = [
     ("minimize x + y subject to xy >= 1, x >= 0, y >= 0", "ambiguous", "xy", "`x * y`"),
+    ("minimize cp.sum(x)", "syntax", "(", "no prefix"),
+    ("diet.opt", "syntax", "diet.opt", "optdsl.load"),
     ("minimize x1^2 + x2^2 - x1x2", "ambiguous", "x1x2", "`x1 * x2`"),
     ("minimize x + y subject to x, y >= 0", "syntax", "x", "x >= 0, y >= 0"),
     ("var weight\nminimize wieght^2", "unknown-name", "wieght", "did you mean `weight`"),

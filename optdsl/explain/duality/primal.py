@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
 from optdsl.analysis.names import BOUND_NAMES, check_names, constraint_name
-from optdsl.analysis.relations import relation_of
+from optdsl.analysis.relations import links, relation_of
 from optdsl.explain.duality.checks import check, require_square
 from optdsl.explain.duality.declarations import Declarations
 from optdsl.explain.duality.facts import Facts
@@ -119,12 +119,8 @@ class Primal:
         sides = [self._resolver.expression(operand, local) for operand in node.relation.operands]
         operators = [relation_of(operator, node.relation.span) for operator in node.relation.operators]
         relation = Relation(name, ZERO, "<=", clause, node, node.name is not None)
-        if len(sides) == 2:
-            self._relate(relation, sides[0], operators[0], sides[1])
-            return
-        lower, middle, upper = sides if operators[0] == "<=" else sides[::-1]
-        self._relate(relation._replace(name=f"{name}.lower"), middle, ">=", lower)
-        self._relate(relation._replace(name=f"{name}.upper"), middle, "<=", upper)
+        for own, left, operator, right in links(name, sides, operators):
+            self._relate(relation._replace(name=own), left, operator, right)
 
     def _relate(self, relation: Relation, left: Expr, operator: str, right: Expr) -> None:
         check(self.arrays, minus(left, right))

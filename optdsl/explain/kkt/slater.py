@@ -10,9 +10,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from optdsl.arrays import Floats
-from optdsl.conic.membership import into_cone
+from optdsl.conic.membership import inside, into_cone
 from optdsl.conic.program import Settings
-from optdsl.explain.elastic import elastic, inside
+from optdsl.explain.elastic import elastic
 from optdsl.lowering.lowered import Lowered
 from optdsl.model.evaluate import Point
 from optdsl.model.problem import Constraint

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from optdsl.analysis.names import BOUND_NAMES, constraint_name
+from optdsl.analysis.relations import links, relation_of
 from optdsl.model.problem import Constraint, Problem
 from optdsl.syntax import tree
 from optdsl.syntax.printer import to_text
@@ -27,18 +28,9 @@ def written_constraints(program: tree.Program) -> Iterator[tuple[str, tree.Const
     constraints = (own for own in program.statements if isinstance(own, tree.Constraint))
     for position, statement in enumerate(constraints, 1):
         name, relation = constraint_name(statement, position), statement.relation
-        if len(relation.operators) == 1:
-            yield name, statement
-            continue
-        lower, middle, upper = relation.operands[:: 1 if relation.operators[0] == "<=" else -1]
-        yield (
-            f"{name}.lower",
-            replace(statement, relation=replace(relation, operands=(middle, lower), operators=(">=",))),
-        )
-        yield (
-            f"{name}.upper",
-            replace(statement, relation=replace(relation, operands=(middle, upper), operators=("<=",))),
-        )
+        relations = [relation_of(operator, relation.span) for operator in relation.operators]
+        for own, left, link, right in links(name, relation.operands, relations):
+            yield own, replace(statement, relation=replace(relation, operands=(left, right), operators=(link,)))
     for variable in program.statements:
         if isinstance(variable, tree.VarDeclaration):
             for bound in (own for own in variable.conditions if own.kind in BOUND_NAMES):
