@@ -153,3 +153,16 @@ def test_a_norm_of_tall_data_is_shortened_unless_the_fit_is_close(noise):
         assert result.status == "optimal"
         assert result.objective == pytest.approx(value, rel=1e-6, abs=1e-9)
         assert np.asarray(result["w"]) == pytest.approx(best[:20], abs=1e-5)
+
+
+@pytest.mark.parametrize("closeness", [1e-1, 1e-2, 1e-3])
+def test_columns_that_are_nearly_dependent_in_a_chain_keep_their_least_residual(closeness):
+    random = np.random.default_rng(0)
+    Z = random.normal(size=(500, 10))
+    design, target = Z.copy(), Z.sum(1) + 0.1 * random.normal(size=500)
+    design[:, 1:3] = Z[:, :2] + closeness * Z[:, 1:3]  # no pivot is small, and yet the last column nearly depends
+    least = np.linalg.norm(design @ np.linalg.lstsq(design, target)[0] - target)
+    head, data = "param X[m, n]; param y[m]; var w[n]\n", {"X": design, "y": target}
+    assert optdsl.solve(head + "minimize ||X*w - y||", data).objective == pytest.approx(least, rel=1e-6)
+    assert optdsl.solve(head + "minimize ||X*w - y||^2", data).objective == pytest.approx(least**2, rel=1e-6)
+    assert optdsl.solve(head + f"minimize ||w||_1 subject to ||X*w - y|| <= {1.01 * least}", data).status == "optimal"

@@ -11,17 +11,18 @@ from optdsl.arrays import Floats, Ints, add_block
 from optdsl.conic.matrix import DenseBlock
 
 _DENSE_FILL = 4  # the most entries of the dense matrix for each coefficient
-# E'E has the square of E's condition number, so it is used only if its pivots stay above this share of the diagonal.
-_SMALLEST_PIVOT = 1e-7
+# E'E has the square of E's condition number, so it is used only if, with ones on its diagonal, no eigenvalue is below
+# this. The pivots of its factor would not show that.
+_LEAST_EIGENVALUE = 1e-7
 
 
 class Gram(NamedTuple):
-    """For e = Ex + c over these columns, with rows that have been weighted: E'E = LL', and E'c."""
+    """Ex + c over these columns, with rows that have been weighted."""
 
     columns: Ints
-    matrix: Floats
-    lower: Floats
-    cross: Floats
+    E: Floats
+    c: Floats
+    matrix: Floats  # E'E
 
 
 def gram(e: Affine, roots: Floats | None = None, tallness: int = 1) -> Gram | None:
@@ -31,27 +32,32 @@ def gram(e: Affine, roots: Floats | None = None, tallness: int = 1) -> Gram | No
     stored = len(values) + sum(block.values.size for block in e.blocks)
     if not 0 < tallness * len(used) <= e.size or e.size * len(used) > _DENSE_FILL * stored:
         return None
-    E, constant = np.zeros((e.size, len(used))), e.constant
+    E = np.zeros((e.size, len(used)))
     for block in e.blocks:
         add_block(E, block.rows, used.searchsorted(block.columns), block.values)
     np.add.at(E, (rows, used.searchsorted(columns)), values)
     if roots is not None:
         E *= roots[:, None]
-        constant = roots * constant
     matrix = E.T @ E
+    lowered = matrix.copy()
+    np.einsum("ii->i", lowered)[:] *= 1 - _LEAST_EIGENVALUE
     try:
-        lower = np.linalg.cholesky(matrix).astype(np.float64, copy=False)
+        np.linalg.cholesky(lowered)
     except np.linalg.LinAlgError:
         return None
-    is_sound = (lower.diagonal() ** 2 > _SMALLEST_PIVOT * matrix.diagonal()).all()
-    return Gram(used, matrix, lower, constant @ E) if is_sound else None
+    return Gram(used, E, e.constant if roots is None else roots * e.constant, matrix)
 
 
 def shortened(e: Affine) -> Affine:
-    """A vector with the same norm: if e has tall data, (L'x + d, r) where Ld = E'c and r^2 = c'c - d'd."""
+    """A vector with the same norm: if e has tall data, (L'(x - best), r) where LL' = E'E and r is the least norm."""
     if not e.blocks or not (found := gram(e, tallness=2)):
         return e
-    d, square = np.linalg.solve(found.lower, found.cross), e.constant @ e.constant
-    if not (rest := square - d @ d) >= _SMALLEST_PIVOT * square:  # a close fit, whose residual would be rounding
+    columns, E, c, matrix = found
+    best = np.linalg.solve(matrix, -c @ E)
+    residual = E @ best + c
+    # The residual of a close fit is what rounding leaves of much larger terms.
+    if not residual @ residual >= _LEAST_EIGENVALUE * max(c @ c, best**2 @ matrix.diagonal()):
         return e
-    return with_blocks(np.append(d, np.sqrt(rest)), [], [DenseBlock(np.arange(len(d)), found.columns, found.lower.T)])
+    upper = np.linalg.cholesky(matrix).astype(np.float64, copy=False).T
+    constant = np.append(-upper @ best, np.sqrt(residual @ residual))
+    return with_blocks(constant, [], [DenseBlock(np.arange(len(columns)), columns, upper)])

@@ -56,7 +56,7 @@ class Quadratic:
     def _add_gram_matrix(self, e: Affine, weights: Floats) -> bool:
         if found := gram(e, np.sqrt(2 * weights)):
             self._add_dense(found.columns, found.matrix)
-            self._add_offset(e.constant, weights, found.columns, found.cross / 2)
+            self._add_offset(e.constant, weights, found.columns, found.c @ found.E / 2)
         return found is not None
 
     def _add_dense(self, columns: Ints, matrix: Floats) -> None:

@@ -284,9 +284,7 @@ def _missing_operator(s: Surprise) -> ModelError | None:
         span = s.before[-2].span.to(s.last.span)
         return error("syntax", "`^T` is a power, not the transpose", span, "write `x'y`", ["'"])
     if s.last.kind == "MEMBER" and s.token.kind == "(":
-        return s.error(
-            f"`{left}` cannot be called", "a function has no prefix: `cp.sum` is `sum`; or write `*`"
-        )
+        return s.error(f"`{left}` cannot be called", "a function has no prefix: `cp.sum` is `sum`; or write `*`")
     if s.inside in ("[", "{") or (s.inside == "(" and s.token.kind == "NUMBER"):
         hint = "put `,` between items, or `*` for a product"
         return s.error(f"a comma is missing between `{left}` and `{right}`", hint, f", {right}", f"* {right}")

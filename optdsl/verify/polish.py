@@ -75,13 +75,14 @@ def _settled(program: ConeProgram, x: Floats, z: Floats, is_basic: bool) -> Vers
 
     On a small program a Newton step is cheap, and turns an interior method's 1.9999999999 into 2.
     """
-    if is_basic:
-        return Version(*_tidied(program, x, z, NOISE), True, most_error=_ROUNDING if is_small(program) else np.inf)
-    if is_small(program):
+    small = is_small(program)
+    if small and not is_basic:
         return None
     rows = program.cones.layout.nonnegative
     overlap = largest(np.minimum((program.b - program.A @ x)[rows], z[rows]))
+    level = min(max(2 * overlap, NOISE), _SOLVER_NOISE)
+    if is_basic:
+        return Version(*_tidied(program, x, z, level), True, most_error=_ROUNDING if small else np.inf)
     if overlap > _SOLVER_NOISE:
         return None
-    tidied = _tidied(program, x, _without_inactive(program, x, z), max(overlap, NOISE))
-    return Version(*tidied, True, most_error=10 * _SOLVER_NOISE)
+    return Version(*_tidied(program, x, _without_inactive(program, x, z), level), True, most_error=10 * _SOLVER_NOISE)

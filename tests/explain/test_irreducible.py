@@ -9,7 +9,6 @@ from scipy.optimize import linprog
 import optdsl
 from optdsl.conic.packing import pack
 from optdsl.conic.program import Batch, Cones, Settings
-from optdsl.explain import relaxation
 from optdsl.explain.irreducible import irreducible_conflict
 from optdsl.explain.relaxation import smallest_relaxation
 from optdsl.solvers.solver import Solver
@@ -181,10 +180,8 @@ def test_out_of_time_the_set_is_infeasible_but_not_called_minimal():
     assert not is_feasible(A[found.members], b[found.members], is_equality[found.members])
 
 
-@pytest.mark.parametrize("is_long", [False, True])
 @pytest.mark.parametrize("seed", range(5))
-def test_the_relaxation_repairs_the_model_and_no_smaller_one_does(seed, is_long, monkeypatch):
-    monkeypatch.setattr(relaxation, "is_long", lambda _: is_long)
+def test_the_relaxation_repairs_the_model_and_no_smaller_one_does(seed):
     A, b, is_equality = random_rows(np.random.default_rng(seed))
     made = program(np.zeros(A.shape[1]), A, b, Cones(int(is_equality.sum()), int((~is_equality).sum())))
     change = smallest_relaxation(made, np.arange(len(b)), "auto", Settings())
@@ -222,4 +219,4 @@ def test_a_long_conflict_is_repaired_in_one_place_without_a_step_for_each_member
     )
     assert len(result.conflict) == 2002
     assert [abs(change) for change in result.repair.values()] == [pytest.approx(1)]
-    assert sum(claim.iterations for claim in claims[-3:]) < 100  # the vertex and the two solves of the repair
+    assert sum(claim.iterations for claim in claims[-3:]) < 100

@@ -72,3 +72,14 @@ def test_it_is_not_tried_where_more_rows_would_bind_than_there_are_variables():
     hinge = optdsl.Model("param X[m, n]; var w[n]; minimize ||w||^2 + sum(pos(1 - y .* (X*w)))")
     assert solver.is_promising(hinge.compile(data).program)
     assert not solver.is_promising(hinge.compile({"X": data["X"][:, :30], "y": data["y"]}).program)
+
+
+@pytest.mark.parametrize("weight", [100, 2000])
+def test_a_lasso_with_a_repeated_column_keeps_its_zeros(weight):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 60))
+    y = X[:, 0] + rng.normal(size=300)
+    X[:, 1] = X[:, 0]
+    result = optdsl.solve(f"param X[m, n]; var w[n]; minimize ||X*w - y||^2 + {weight} ||w||_1", {"X": X, "y": y})
+    w = np.asarray(result["w"])
+    assert np.array_equal(w == 0, np.abs(2 * X.T @ (X @ w - y)) < weight * (1 - 1e-6))

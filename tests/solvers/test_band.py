@@ -70,3 +70,14 @@ def test_each_end_of_a_range_keeps_its_multiplier():
     result = optdsl.solve(text, solver="piqp")
     found = [result.dual(f"{name}.{end}") for name in ("sum", "gap") for end in ("lower", "upper")]
     assert found == pytest.approx([2, 0, 0, 10])
+
+
+@pytest.mark.parametrize("holding", [0, 1e-6, 1])
+def test_a_long_plan_with_ties_ends_at_a_vertex_which_whole_data_makes_whole(holding):
+    rng = np.random.default_rng(0)
+    data = {"d": rng.integers(0, 10, 1200), "c": rng.integers(1, 6, 1200), "h": holding}
+    text = """param d[T]; param c[T]; var x[T] >= 0, <= 12; var s[0..T] >= 0
+    minimize c'x + h * sum(s) subject to s[0] == 0, s[t] == s[t - 1] + x[t] - d[t] for t in 1..T"""
+    result = optdsl.solve(text, data)
+    assert result["x"] == pytest.approx(np.round(result["x"]), abs=1e-12)
+    assert result.objective == pytest.approx(optdsl.solve(text, data, solver="highs").objective, rel=1e-8)

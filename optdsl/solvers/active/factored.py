@@ -11,7 +11,7 @@ from optdsl.conic.program import ConeProgram
 
 # Rounding costs 1e-16 over the regularisation, so this leaves the two errors equal.
 _REGULARISATION, _INFINITE = 1e-8, 1e30
-_EXACT = 1e-13
+_EXACT = 1e-11
 
 
 class Factored:
@@ -39,7 +39,8 @@ class Factored:
         refined = refine(self._unknowns, self._errors, self._solve, _EXACT * size)
         if not refined.error <= _REGULARISATION * size:
             raise np.linalg.LinAlgError("the face has no minimum")
-        x, z = np.split(refined.solution, [self._variables])
+        # The norm hides the rows with small terms, such as those that make a variable 0. One more step settles them.
+        x, z = np.split(refined.solution + self._solve(self._errors(refined.solution)), [self._variables])
         return x, z * self._is_held
 
     def _errors(self, unknowns: Floats) -> Floats:
