@@ -52,13 +52,15 @@ class _Search:
     exhausted: set[str] = field(default_factory=set)  # the solvers that ran out of memory
 
     def run(self) -> Outcome:
+        passed = None
         if quick := short_cut(self.equilibrated.program, self.name):
             outcome, is_final = self._attempt(quick, self.equilibrated, 1, [quick])
             if is_final or (outcome.status == "optimal" and not is_small(self.program)):
                 return outcome
+            passed = outcome if outcome.status == "optimal" else None
             self.exhausted.clear()
         solvers = candidates(self.program, self.name)
-        best, is_final = Outcome("inaccurate", solvers[0].name), False
+        best, is_final = passed or Outcome("inaccurate", solvers[0].name), False
         for solver, scaled, factor in self._schedule(solvers):
             outcome, is_final = self._attempt(solver, scaled, factor, solvers)
             had_optimum = best.status == "optimal"
