@@ -15,9 +15,6 @@ from optdsl.limits import check_size
 _MOST_PARTS = 8
 _LONG = 10_000
 _NO_INDICES, _NO_VALUES = np.zeros(0, np.int64), np.zeros(0)
-# Read-only, and quicker to slice than a short array is to make.
-_ZEROS, _ONES = np.broadcast_to(np.zeros(_LONG), _LONG), np.broadcast_to(np.ones(_LONG), _LONG)
-_COUNTING: Ints = np.broadcast_to(np.arange(_LONG), _LONG)
 
 
 class Entries(NamedTuple):
@@ -29,9 +26,7 @@ class Entries(NamedTuple):
 
     @property
     def row_numbers(self) -> Ints:
-        if self.rows is not None:
-            return self.rows
-        return _COUNTING[: len(self.columns)] if len(self.columns) < _LONG else np.arange(len(self.columns))
+        return np.arange(len(self.columns)) if self.rows is None else self.rows
 
 
 @dataclass(slots=True)
@@ -42,9 +37,7 @@ class Affine:
 
     @staticmethod
     def of_columns(columns: Ints) -> Affine:
-        size = len(columns)
-        zeros, ones = (_ZEROS[:size], _ONES[:size]) if size < _LONG else (uniform(0.0, size), uniform(1.0, size))
-        return Affine(zeros, (Entries(None, columns, ones),))
+        return Affine(uniform(0.0, len(columns)), (Entries(None, columns, uniform(1.0, len(columns))),))
 
     @staticmethod
     def sum(terms: Sequence[Affine]) -> Affine:

@@ -30,7 +30,8 @@ def refocus(program: ConeProgram, s: Floats | None, z: Floats | None, x: Floats 
     scaled = equilibrate(program)
     if x is not None:
         columns = power_of_two(np.maximum(np.abs(x), _ZOOM * scaled.columns))
-        scaled = rescale(program, row_factors(program, program.A, columns), columns, objective_factor(program, columns))
+        objective = objective_factor(program.q, program.P.diagonal(), columns)
+        scaled = rescale(program, row_factors(program, program.A, columns), columns, objective)
     return replace(scaled, mixes=mixes)
 
 

@@ -105,10 +105,11 @@ class Matrix:
         rows, columns = entries.row.astype(np.int64), entries.col.astype(np.int64)
         return Matrix.assemble(entries.shape, rows, columns, entries.data.astype(np.float64))
 
-    def remember(self, topic: str, key: object, compute: Callable[[], T]) -> T:
-        """What `compute` gave last time, if the key is the same and the matrix small: a model keeps its matrices."""
+    def remember(self, topic: str, inputs: tuple[object, ...], compute: Callable[[], T]) -> T:
+        """What `compute` gave last time, if the inputs are the same and the matrix is small."""
         if self.blocks or self.kernels or len(self.values) + sum(self.shape) > _REMEMBERED:
             return compute()
+        key = [part.tobytes() if isinstance(part, np.ndarray) else part for part in inputs]
         memory = self.__dict__.setdefault("memory", {})
         if (last := memory.get(topic)) is None or last[0] != key:
             last = memory[topic] = key, compute()

@@ -62,7 +62,7 @@ def rescale(program: ConeProgram, rows: Floats, columns: Floats, objective: floa
 
 def _scaled(matrix: Matrix, left: Floats, right: Floats) -> Matrix:
     """A small matrix that returns in the same units gives the same object, with all that is cached on it."""
-    return matrix.remember("scaled", (left.tobytes(), right.tobytes()), lambda: matrix.scaled(left, right))
+    return matrix.remember("scaled", (left, right), lambda: matrix.scaled(left, right))
 
 
 def unscaled(program: ConeProgram) -> Scaled:
@@ -78,7 +78,7 @@ def equilibrate(program: ConeProgram) -> Scaled:
     the right-hand sides finds its units ready.
     """
     sides = np.ldexp(np.sign(program.b) * _MANTISSA, np.frexp(program.b)[1])
-    key = program.P, program.cones, program.q.tobytes(), sides.tobytes(), program.integers.tobytes()
+    key = program.P, program.cones, program.q, sides, program.integers
     units = program.A.remember("units", key, lambda: _units(replace(program, b=sides)))
     if units is None:
         return unscaled(program)
@@ -93,7 +93,7 @@ def _units(program: ConeProgram) -> tuple[Floats, Floats, float] | None:
     A, curvatures = _sketch(program.A), np.abs(program.P.diagonal())
     if _near_one(np.concatenate([A.values, program.b, program.q, curvatures])):
         return None
-    if program.A.remember("is balanced", None, lambda: _is_balanced(A)):
+    if program.A.remember("is balanced", (), lambda: _is_balanced(A)):
         rows, columns = np.ones(len(program.b)), np.ones(len(program.q))
     else:
         columns = _without_steep(program, _fitted_columns(program, A, curvatures), curvatures)
@@ -106,7 +106,7 @@ def _units(program: ConeProgram) -> tuple[Floats, Floats, float] | None:
         limits = program.cones.layout.nonnegative
         if largest(excess := rows[limits] * program.b[limits] / _FAR) > 1:
             rows[limits] /= power_of_two(np.maximum(excess, 1))
-    return rows, columns, _objective_factor(program.q, curvatures, columns)
+    return rows, columns, objective_factor(program.q, curvatures, columns)
 
 
 def row_factors(program: ConeProgram, A: Matrix, columns: Floats) -> Floats:
@@ -118,11 +118,7 @@ def row_factors(program: ConeProgram, A: Matrix, columns: Floats) -> Floats:
     return 1 / power_of_two(np.where(peaks > 0, peaks, program.cones.largest(np.abs(program.b))))
 
 
-def objective_factor(program: ConeProgram, columns: Floats) -> float:
-    return _objective_factor(program.q, program.P.diagonal(), columns)
-
-
-def _objective_factor(costs: Floats, curvatures: Floats, columns: Floats) -> float:
+def objective_factor(costs: Floats, curvatures: Floats, columns: Floats) -> float:
     return 1 / _typical(np.maximum(np.abs(costs) * columns, curvatures * columns**2))
 
 

@@ -31,7 +31,7 @@ class Point:
         if expression in self._known:
             return self._known[expression]
         if expression.is_affine:  # it has no domain to leave
-            return fold(expression, _plainly, self._known)
+            return fold(expression, self._compute, self._known)
         with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
             return fold(expression, self._compute, self._known)
 
@@ -44,7 +44,3 @@ class Point:
         if node in self._equals and not np.isfinite(value).all():
             return np.where(np.isfinite(value), value, self(self._equals[node]))
         return value
-
-
-def _plainly(node: Expression, arguments: list[Floats]) -> Floats:
-    return node.compute(*arguments)

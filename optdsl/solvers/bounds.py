@@ -92,7 +92,7 @@ def opposite_rows(A: Matrix, rows: Ints) -> tuple[Ints, Ints]:
     order = np.abs(prints).argsort(kind="stable")
     one, other = prints[order[:-1]], prints[order[1:]]
     is_pair = np.abs(one + other) < _ROUNDING * np.abs(other)
-    is_pair[1:] &= ~is_pair[:-1].copy()  # no row is in two pairs
+    is_pair[1:] &= ~is_pair[:-1]  # no row is in two pairs
     first, second = order[:-1][is_pair], order[1:][is_pair]
     partner, is_kept = np.full(len(rows), -1), np.ones(len(rows), bool)
     partner[first], is_kept[second] = rows[second], False

@@ -21,7 +21,7 @@ _STATUSES: dict[str, Status] = {
     "AlmostDualInfeasible": "unbounded",
     "MaxTime": "limit",
 }
-_SHARPER, _LEAST_GAP = 1e-5, 1e-14
+_SHARPER = 1e-5
 
 
 class _Columns(NamedTuple):
@@ -46,7 +46,7 @@ def options(settings: Settings) -> dict[str, float]:
 def _sharper(program: ConeProgram, settings: Settings) -> dict[str, float]:
     """On a tiny program a few more iterations cost less than one step of polishing. The usual target is "almost"."""
     almost = dict.fromkeys(("reduced_tol_feas", "reduced_tol_gap_abs", "reduced_tol_gap_rel"), target(settings))
-    gap = max(_SHARPER * target(settings), _LEAST_GAP)
+    gap = target(settings, _SHARPER)
     return almost | ({"tol_gap_abs": gap, "tol_gap_rel": gap} if size(program) <= TINY_SIZE else {})
 
 

@@ -24,7 +24,7 @@ _STATUSES: dict[str, Status] = {
 _SETUPS_PER_ITERATION, _PLENTY = 8, 50
 # A gap this much smaller costs two iterations, and mostly leaves nothing to polish. Polishing knows nothing of stages,
 # so there one more iteration is worth while.
-_SHARPER, _SHARPER_BY_STAGES, _LEAST_GAP = 1e-3, 1e-5, 1e-14
+_SHARPER, _SHARPER_BY_STAGES = 1e-3, 1e-5
 _BOLDER = 0.999  # the share of the way to the boundary, so that the last iterations gain three digits each
 
 
@@ -50,7 +50,7 @@ def _solve(program: ConeProgram, settings: Settings, by_stages: bool) -> Claim:
     matrices = program.P, A.select_rows(np.arange(equalities)), A.select_rows(above)
     is_dense = not by_stages and _suits_dense(*matrices)
     P, E, G = (np.asfortranarray(matrix.dense()) if is_dense else _columns(matrix.flattened) for matrix in matrices)
-    solver = _configured(is_dense, by_stages, target(settings))
+    solver = _configured(is_dense, by_stages, settings)
     start = time.perf_counter()
     ranges = np.where(below >= 0, -b[below], -np.inf), b[above]
     solver.setup(P, program.q, E, b[:equalities], G, *ranges, bounds.lower.value, bounds.upper.value)
@@ -72,13 +72,13 @@ def _solve(program: ConeProgram, settings: Settings, by_stages: bool) -> Claim:
     return Claim(status, np.array(result.x), z, result.info.iter)
 
 
-def _configured(is_dense: bool, by_stages: bool, tolerance: float) -> Any:
+def _configured(is_dense: bool, by_stages: bool, settings: Settings) -> Any:
     solver = piqp.DenseSolver() if is_dense else piqp.SparseSolver()
     if by_stages:
         solver.settings.kkt_solver = piqp.KKTSolver.sparse_multistage
     solver.settings.tau = _BOLDER
-    solver.settings.eps_abs, solver.settings.eps_rel = tolerance, tolerance / 10
-    gap = max((_SHARPER_BY_STAGES if by_stages else _SHARPER) * tolerance, _LEAST_GAP)
+    solver.settings.eps_abs, solver.settings.eps_rel = target(settings), target(settings) / 10
+    gap = target(settings, _SHARPER_BY_STAGES if by_stages else _SHARPER)
     solver.settings.eps_duality_gap_abs, solver.settings.eps_duality_gap_rel = gap, gap / 10
     return solver
 

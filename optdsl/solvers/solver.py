@@ -104,9 +104,9 @@ def _entries(matrix: Matrix) -> int:
     return count
 
 
-def target(settings: Settings) -> float:
+def target(settings: Settings, factor: float = 1.0) -> float:
     """The tolerance to ask of a library: its tests are not those of the check, so they need a margin."""
-    return max(settings.tolerance / 100, 1e-14)
+    return max(factor * (settings.tolerance / 100), 1e-14)
 
 
 def seconds_left(settings: Settings) -> float:

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from optdsl.barrier import advantage
 from optdsl.barrier.cones.product import Product
+from optdsl.barrier.estimate import advantage
 from optdsl.barrier.newton import system
 from optdsl.barrier.newton.sparse import SparseLDL
 from optdsl.barrier.newton.staged import StagedCholesky
@@ -184,5 +184,5 @@ def test_advantage_follows_dense_work():
 
 
 def test_advantage_needs_no_scipy():
-    check = "import sys; from optdsl.barrier import advantage; sys.exit('scipy' in sys.modules)"
+    check = "import sys; from optdsl.barrier.estimate import advantage; sys.exit('scipy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
